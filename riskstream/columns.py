@@ -1,0 +1,31 @@
+"""The array types in which a batch of events is held."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+"""NaN is a missing value. Truth values are 1 and 0, and times are microseconds since 1970."""
+Texts = NDArray[np.object_]
+"""Each item is a str, or None when missing."""
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Column = NDArray[Any]
+Columns = Mapping[str, Column]
+
+
+def texts(values: Sequence[str | None]) -> Texts:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def is_missing(column: Column) -> Mask:
+    missing: Mask = column == None if column.dtype == object else np.isnan(column)  # noqa: E711
+    return missing
+
+
+def number_distinct(values: Sequence[Hashable]) -> tuple[Integers, list[Any]]:
+    """Each value's place among the distinct values, and those values in order of appearance."""
+    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), list(places)

@@ -1,0 +1,34 @@
+"""Errors that are shown to the user as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RiskstreamError(Exception):
+    """The work failed."""
+
+    exit_status = 1
+
+
+class InputError(RiskstreamError):
+    """The call was wrong, or its input cannot be used."""
+
+    exit_status = 2
+
+
+class ServiceError(RiskstreamError):
+    """Kafka, Redis or Triton did not do what was asked. Trying again later may work."""
+
+    def __init__(self, service: str, address: str, problem: object) -> None:
+        super().__init__(f"{service} at {address}: {' '.join(str(problem).split())}")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or a list of them."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7):
+        return f"; did you mean '{by_folded[close[0]]}'?"
+    names = list(by_folded.values())
+    if not names:
+        return ""
+    return f"; choose from {', '.join(names[:25])}{', …' if len(names) > 25 else ''}"

@@ -1,0 +1,1 @@
+"""The language of rules, filters and derived features."""

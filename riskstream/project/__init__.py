@@ -1,0 +1,1 @@
+"""The project file: what it defines, and how it is read and checked."""

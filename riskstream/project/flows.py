@@ -1,0 +1,119 @@
+"""One flow of the project file."""
+
+from itertools import pairwise
+from typing import Literal, get_args
+
+from riskstream.expressions.values import Kind
+from riskstream.privacy import mask_long_numbers
+from riskstream.project.features import FeatureReader
+from riskstream.project.fields import (
+    HINDSIGHT_ROLES,
+    ROLE_TYPES,
+    check_no_leak,
+    read_fields,
+    read_labelling,
+    read_roles,
+)
+from riskstream.project.model import STANDARD_FLOWS, Field, Flow, FlowKind, Project, Rule
+from riskstream.project.settings import Setting
+from riskstream.records import OUTCOMES, Mode, Outcome
+from riskstream.times import parse_moment
+
+_KEYS = (
+    *("kind", "topic", "mode", "start", "on_invalid", "deadline", "lateness", "accept", "secrets"),
+    *("roles", "fields", "labels", "label_delay", "label_maturity"),
+    *("features", "model", "thresholds", "rules"),
+)
+
+
+def read_flow(name: str, setting: Setting, project: Project) -> Flow:
+    setting.only(*_KEYS).check_slug(name)
+    kind: FlowKind = setting["kind"].choice(get_args(FlowKind), STANDARD_FLOWS.get(name))
+    mode: Mode = setting["mode"].choice(get_args(Mode), "live")
+    secrets = frozenset(setting["secrets"].texts())
+    roles = read_roles(setting["roles"], kind, secrets)
+    labelling = read_labelling(setting, kind, roles)
+    others = read_fields(setting["fields"], secrets)
+    for taken in others.keys() & {*roles, *ROLE_TYPES}:
+        setting["fields"][taken].fail("this name belongs to a role; choose another, with 'from'")
+    fields = {n: role for n, role in roles.items() if n not in HINDSIGHT_ROLES} | others
+    check_no_leak(setting, fields, labelling.fields)
+    identity = fields.pop("id", None)
+
+    noun = "payments" if kind == "payments" else "applications"
+    reader = FeatureReader(project, fields, labelling, noun)
+    for feature_name, entry in setting["features"].entries().items():
+        reader.add(feature_name, entry)
+
+    start, on_invalid = setting["start"], setting["on_invalid"]
+    return Flow(
+        name=name,
+        kind=kind,
+        topic=setting["topic"].check_slug(setting["topic"].optional_text() or name, 249),
+        mode=mode,
+        start_us=start.read(lambda text: parse_moment(text, project.zone)) if start else None,
+        on_invalid=on_invalid.choice(OUTCOMES) if on_invalid else None,
+        deadline_us=setting["deadline"].duration("100ms" if kind == "payments" else "500ms", "1ms"),
+        lateness_us=setting["lateness"].duration("8d", least="1d"),
+        accept={path: _accepted(entry) for path, entry in setting["accept"].entries().items()},
+        secrets=secrets,
+        id=identity,
+        fields=fields,
+        converts_amount=bool(project.currency) and {"amount", "currency"} <= fields.keys(),
+        labelling=labelling,
+        features=reader.features,
+        terms=reader.terms,
+        model_inputs=_read_model_inputs(setting["model"], fields, reader),
+        thresholds=_read_thresholds(setting["thresholds"]),
+        rules=_read_rules(setting["rules"], reader),
+    )
+
+
+def _accepted(setting: Setting) -> frozenset[str]:
+    return frozenset(setting.texts()) or setting.fail("list the values to accept")
+
+
+def _read_model_inputs(
+    setting: Setting, fields: dict[str, Field], reader: FeatureReader
+) -> tuple[str, ...]:
+    excluded = {item.choice(reader.terms) for item in setting.only("exclude")["exclude"]}
+    excluded |= {name for name, field in fields.items() if field.type == "entity"}
+    return tuple(
+        name
+        for name, term in reader.terms.items()
+        if name not in excluded and term.kind not in (Kind.TIME, Kind.CARD)
+    )
+
+
+def _read_thresholds(setting: Setting) -> dict[Outcome, float | Literal["auto"]]:
+    if not setting:
+        return {"review": "auto", "decline": "auto"}
+    setting.only(*OUTCOMES[1:])
+    thresholds: dict[Outcome, float | Literal["auto"]] = {}
+    for outcome in OUTCOMES[1:]:
+        if not (entry := setting[outcome]) or entry.text() == "off":
+            continue
+        if entry.text() == "auto" and outcome == "challenge":
+            entry.fail("train proposes no challenge threshold; give a number from 0 to 1")
+        thresholds[outcome] = "auto" if entry.text() == "auto" else entry.number(0, 1)
+    fixed = [(outcome, value) for outcome, value in thresholds.items() if value != "auto"]
+    for (milder, low), (severe, high) in pairwise(fixed):
+        if high < low:
+            setting[severe].fail(f"it must not be below the {milder} threshold")
+    return thresholds
+
+
+def _read_rules(setting: Setting, reader: FeatureReader) -> tuple[Rule, ...]:
+    rules: dict[str, Rule] = {}
+    for entry in setting:
+        entry.only("name", "when", "then", "reason", "customer_safe")
+        name = entry["name"].check_slug(entry["name"].text())
+        if name in rules:
+            entry["name"].fail(f"there is already a rule named '{name}'")
+        when = reader.compile(entry["when"], Kind.TRUTH, score=Kind.NUMBER)
+        customer_safe = entry["customer_safe"].flag()
+        if customer_safe and not entry["reason"]:
+            entry["customer_safe"].fail("write the 'reason' that the customer may see")
+        reason = entry["reason"].optional_text() or f"Rule {name}: {mask_long_numbers(when.text)}"
+        rules[name] = Rule(name, when, entry["then"].choice(OUTCOMES), reason, customer_safe)
+    return tuple(rules.values())

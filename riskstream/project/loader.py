@@ -1,0 +1,135 @@
+"""Reads and checks the project file."""
+
+from dataclasses import replace
+from datetime import UTC, tzinfo
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from riskstream.errors import InputError
+from riskstream.privacy import load_card_hasher
+from riskstream.project.fields import read_fields, read_origins
+from riskstream.project.flows import read_flow
+from riskstream.project.model import (
+    DEFAULT_TOPICS,
+    FILE_NAME,
+    Field,
+    FieldType,
+    Project,
+    Table,
+    private_folder,
+)
+from riskstream.project.settings import Setting
+
+_KEYS = (
+    *("version", "name", "timezone", "currency", "rates", "services", "topics"),
+    *("ledger_retention", "archive", "lists", "tables", "flows"),
+)
+
+
+def load_project(folder: Path, file: Path | None = None) -> Project:
+    """`file` names another project file to use with the folder's models and key."""
+    if file is None and not (folder / FILE_NAME).exists():
+        raise InputError(
+            f"there is no {FILE_NAME} in {folder.resolve()}; "
+            "make one with 'riskstream init FLOW FILE', or name the folder with -C"
+        )
+    text = read_text(file or folder / FILE_NAME)
+    return parse_project(text, folder, str(file or FILE_NAME))
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Project:
+    root = Setting.parse(text, file_name).only(*_KEYS)
+    if root["version"].text() != "1":
+        root["version"].fail("this release of riskstream reads version 1")
+    services = root["services"].only("kafka", "redis", "triton").entries()
+    topics = root["topics"].only(*DEFAULT_TOPICS).entries()
+    archive = root["archive"].only("path", "every")
+    location = archive["path"].optional_text() or "archive"
+    tables = {n: _read_table(n, entry, folder) for n, entry in root["tables"].entries().items()}
+    project = Project(
+        folder=folder,
+        name=root["name"].check_slug(root["name"].optional_text() or "riskstream"),
+        zone=_read_zone(root["timezone"]),
+        currency=root["currency"].text().upper() if root["currency"] else None,
+        rates=_read_rates(root, tables),
+        services={name: entry.text() for name, entry in services.items()},
+        topics=DEFAULT_TOPICS | {n: t.check_slug(t.text(), 249) for n, t in topics.items()},
+        ledger_retention_us=root["ledger_retention"].duration("2h", least="1s"),
+        archive=location if "://" in location else str((folder / location).resolve()),
+        archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
+        lists={n: _read_list(n, entry, folder) for n, entry in root["lists"].entries().items()},
+        tables=tables,
+        flows={},
+        hash_card=load_card_hasher(lambda: private_folder(folder) / "card.key"),
+    )
+    flows = {n: read_flow(n, entry, project) for n, entry in root["flows"].entries().items()}
+    for name, topic in project.topics.items():
+        if list(project.topics.values()).count(topic) > 1 and name in topics:
+            topics[name].fail(f"'{topic}' is already the topic of another kind of record")
+    for flow in flows.values():
+        if flow.topic in project.topics.values():
+            root["flows"][flow.name].fail(f"'{flow.topic}' is the topic of another kind of record")
+    return replace(project, flows=flows)
+
+
+def _read_zone(setting: Setting) -> tzinfo:
+    if not setting or setting.text() == "UTC":
+        return UTC
+    try:
+        return ZoneInfo(setting.text())
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        setting.fail(f"'{setting.text()}' is not a time zone; write it like Europe/Berlin")
+
+
+def _read_list(name: str, setting: Setting, folder: Path) -> frozenset[str]:
+    setting.check_name(name)
+    if not setting.is_mapping:
+        return frozenset(setting.texts())
+    try:
+        lines = read_text(folder / setting.only("file")["file"].text()).splitlines()
+    except InputError as error:
+        setting.fail(str(error))
+    return frozenset(text for line in lines if (text := line.strip()) and text[0] != "#")
+
+
+def _read_table(name: str, setting: Setting, folder: Path) -> Table:
+    setting.only("file", "topic", "key", "key_type", "time", "fields").check_name(name)
+    file, topic, time = setting["file"], setting["topic"], setting["time"]
+    if not file and not topic:
+        setting.fail("give it a 'file', a 'topic' or both")
+    if not setting["fields"].entries():
+        setting["fields"].fail("list the fields to read, like 'rate: number'")
+    key_types: tuple[FieldType, ...] = ("entity", "card")
+    key_type = setting["key_type"].choice(key_types, "entity")
+    no_secrets: frozenset[str] = frozenset()
+    return Table(
+        name,
+        file=folder / file.text() if file else None,
+        topic=topic.check_slug(topic.text(), 249) if topic else None,
+        key=Field("<key>", key_type, read_origins(setting["key"], key_type, no_secrets), True),
+        time=Field("<time>", "time", read_origins(time, "time", no_secrets), True)
+        if time
+        else None,
+        fields=read_fields(setting["fields"], no_secrets),
+    )
+
+
+def _read_rates(root: Setting, tables: dict[str, Table]) -> dict[str, float] | str:
+    rates = root["rates"]
+    if rates and not root["currency"]:
+        rates.fail("set the project's 'currency', which these convert to")
+    if not rates or rates.is_mapping:
+        return {code.upper(): rate.number(1e-12, 1e12) for code, rate in rates.entries().items()}
+    table = tables[rates.choice(tables)]
+    if "rate" not in table.fields or table.fields["rate"].type != "number":
+        rates.fail(f"the table '{table.name}' needs the field 'rate: number'")
+    return table.name

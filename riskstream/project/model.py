@@ -1,0 +1,257 @@
+"""A checked project file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from riskstream.errors import InputError, suggest
+from riskstream.expressions.values import Expression, Kind
+from riskstream.privacy import CardHasher
+from riskstream.records import Mode, Outcome
+
+FILE_NAME = "riskstream.yaml"
+PRIVATE_FOLDER = ".riskstream"
+
+FieldType = Literal["number", "category", "boolean", "time", "entity", "card"]
+FIELD_KINDS: dict[FieldType, Kind] = {
+    "number": Kind.NUMBER,
+    "category": Kind.TEXT,
+    "boolean": Kind.TRUTH,
+    "time": Kind.TIME,
+    "entity": Kind.TEXT,
+    "card": Kind.CARD,
+}
+FlowKind = Literal["payments", "credit"]
+
+DEFAULT_TOPICS = {
+    "labels": "labels",
+    "decisions": "decisions",
+    "audit": "audit",
+    "dead_letters": "dead-letters",
+    "drift_alerts": "drift-alerts",
+    "verdicts": "verdicts",
+    "model_events": "model-events",
+}
+STANDARD_FLOWS: dict[str, FlowKind] = {"transactions": "payments", "applications": "credit"}
+
+MEASURES = ("sum", "mean", "std", "min", "max")
+IDENTITY_AGGREGATES = ("distinct", "is_new", "changed")
+"""These ask only whether two values are the same, so they also work on text."""
+LABEL_AGGREGATES = (
+    *("bad_count", "bad_share", "bad_run", "bad_run_age"),
+    *("since_last_bad", "since_last_good"),
+)
+VALUE_AGGREGATES = (*MEASURES, "previous", *IDENTITY_AGGREGATES)
+AGGREGATES = ("count", "since_first", "since_last", *VALUE_AGGREGATES, *LABEL_AGGREGATES)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One place where producers put a field."""
+
+    path: str
+    minor_units: int | Literal["currency"] = 0
+    """How many decimal places the value is shifted by."""
+    time_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: FieldType
+    origins: tuple[Origin, ...]
+    required: bool = False
+    description: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return FIELD_KINDS[self.type]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows that are joined to events by key, each valid from its time on."""
+
+    name: str
+    file: Path | None
+    topic: str | None
+    key: Field
+    time: Field | None
+    fields: Mapping[str, Field]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One log per entity in the feature store. Windows on the same series share it."""
+
+    id: str
+    """A hash of everything that decides what the log holds."""
+    by: tuple[str, ...]
+    of: str | None
+    where: Expression | None
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    series: Series
+    aggregate: str
+    window_us: int
+    delay_us: int = 0
+    only_good: bool = False
+
+    @property
+    def reach_us(self) -> int:
+        return self.window_us + self.delay_us
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.only_good or self.aggregate in LABEL_AGGREGATES
+
+
+@dataclass(frozen=True)
+class Derived:
+    name: str
+    expression: Expression
+    after_windows: bool
+
+
+@dataclass(frozen=True)
+class Lookup:
+    name: str
+    table: str
+    key: str
+    column: str
+
+
+Feature = Window | Derived | Lookup
+
+
+@dataclass(frozen=True)
+class Term:
+    """A field or a feature, as rules and models see it."""
+
+    kind: Kind
+    description: str
+    definition: str
+    """A hash that changes when the values would. A model checks its inputs against it."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    when: Expression
+    then: Outcome
+    reason: str
+    customer_safe: bool
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """How a flow's events come to be good or bad."""
+
+    label: Field | None
+    label_time: Field | None
+    outcome: Field | None
+    bad: frozenset[str]
+    good: frozenset[str]
+    declined: frozenset[str]
+    blank_is_unknown: bool
+    sources: tuple[str, ...]
+    """The most trusted first."""
+    delay_us: int
+    maturity_us: int | None
+    """None where having no label never makes an event good, as with a running loan."""
+
+    @property
+    def fields(self) -> list[Field]:
+        return [field for field in (self.label, self.label_time, self.outcome) if field]
+
+
+@dataclass(frozen=True)
+class Flow:
+    name: str
+    kind: FlowKind
+    topic: str
+    mode: Mode
+    start_us: int | None
+    on_invalid: Outcome | None
+    deadline_us: int
+    lateness_us: int
+    accept: Mapping[str, frozenset[str]]
+    secrets: frozenset[str]
+    id: Field | None
+    fields: Mapping[str, Field]
+    """The roles `time`, `amount` and `currency`, the entities, then the other fields."""
+    converts_amount: bool
+    labelling: Labelling
+    features: Mapping[str, Feature]
+    terms: Mapping[str, Term]
+    model_inputs: tuple[str, ...]
+    thresholds: Mapping[Outcome, float | Literal["auto"]]
+    rules: tuple[Rule, ...]
+
+    @cached_property
+    def windows(self) -> dict[Series, list[Window]]:
+        grouped: dict[Series, list[Window]] = {}
+        for feature in self.features.values():
+            if isinstance(feature, Window):
+                grouped.setdefault(feature.series, []).append(feature)
+        return grouped
+
+    @cached_property
+    def computed(self) -> tuple[str, ...]:
+        """The names of the values that are worked out for an event, not read from it."""
+        return ("amount", *self.features) if self.converts_amount else tuple(self.features)
+
+    @property
+    def partition_field(self) -> str | None:
+        """The entity that producers should key messages by."""
+        return next((n for n in ("card", "applicant", "customer") if n in self.fields), None)
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    name: str
+    zone: tzinfo
+    currency: str | None
+    rates: Mapping[str, float] | str
+    """Units of the project's currency for one of each other currency, or a table's name."""
+    services: Mapping[str, str]
+    topics: Mapping[str, str]
+    ledger_retention_us: int
+    archive: str
+    archive_every_us: int
+    lists: Mapping[str, frozenset[str]]
+    tables: Mapping[str, Table]
+    flows: Mapping[str, Flow]
+    hash_card: CardHasher
+
+    def flow(self, name: str) -> Flow:
+        if name not in self.flows:
+            hint = suggest(name, self.flows) or f"; add it with: riskstream init {name} FILE"
+            raise InputError(f"{FILE_NAME} has no flow '{name}'{hint}")
+        return self.flows[name]
+
+    def topic(self, name: str) -> str:
+        """The real name of a standard topic or of a flow's topic. Other names are unchanged."""
+        if name in self.flows:
+            return self.flows[name].topic
+        return self.topics.get(name.replace("-", "_"), name)
+
+    @property
+    def all_topics(self) -> list[str]:
+        return [*(flow.topic for flow in self.flows.values()), *self.topics.values()]
+
+
+def private_folder(project_folder: Path) -> Path:
+    """The folder for what must stay out of version control: the card key and local data."""
+    folder = project_folder / PRIVATE_FOLDER
+    if not folder.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder

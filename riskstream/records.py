@@ -1,0 +1,138 @@
+"""The records on the topics. Their JSON Schemas are generated from these definitions."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+Outcome = Literal["approve", "challenge", "review", "decline"]
+OUTCOMES: tuple[Outcome, ...] = ("approve", "challenge", "review", "decline")
+"""From the mildest to the most severe."""
+Mode = Literal["live", "shadow"]
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+Value = float | str | bool | None
+
+
+class Reason(Struct, gc=False):
+    """One cause of an outcome."""
+
+    code: Annotated[str, _about("The rule's name, or the name of the model's input.")]
+    text: str
+    customer_safe: Annotated[bool, _about("Whether the text may be shown to the customer.")]
+    contribution: Annotated[
+        float | None, _about("The input's TreeSHAP value, in log-odds. Null for a rule.")
+    ] = None
+
+
+class Decision(Struct, kw_only=True, gc=False):
+    """The answer to one event. A repeated delivery of the event repeats it unchanged."""
+
+    schema: Literal[1] = 1
+    decision_id: str
+    flow: str
+    event_id: str
+    event_time: Annotated[Time | None, _about("Null if the event has no readable time.")]
+    decided_at: Time
+    outcome: Outcome
+    score: Annotated[float | None, _about("The probability of fraud or default.")]
+    reasons: list[Reason]
+    model: Annotated[str | None, _about("name/version")]
+    policy: Annotated[str, _about("The version of the rules, lists and thresholds.")]
+    tier: Annotated[str, _about("What scored it: triton, local or rules. More may be added.")]
+    mode: Annotated[Mode, _about("Do not act on a shadow decision.")]
+    late: Annotated[bool, _about("Past the deadline, counted from the broker's timestamp.")]
+    recorded: Annotated[bool, _about("Whether it is in the ledger of first decisions.")]
+
+
+class Source(Struct, gc=False):
+    """Where a message can be read again."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: Annotated[Time | None, _about("The broker's timestamp.")] = None
+
+
+class RuleResult(Struct, gc=False):
+    """A rule that fired, or that failed because it could not be worked out."""
+
+    name: str
+    status: Literal["fired", "failed"]
+    then: Outcome
+    error: str | None = None
+
+
+class Timings(Struct, gc=False):
+    """Milliseconds that the event's batch spent in each step."""
+
+    parse_ms: float = 0
+    claim_ms: float = 0
+    features_ms: float = 0
+    score_ms: float = 0
+    policy_ms: float = 0
+    commit_ms: float = 0
+
+
+class Audit(Struct, kw_only=True, gc=False):
+    """A decision with everything that it was based on."""
+
+    schema: Literal[1] = 1
+    decision: Decision
+    event: Annotated[dict[str, Value], _about("The mapped fields, with card numbers hashed.")]
+    features: Annotated[dict[str, Value], _about("As scored. Null is a missing value.")]
+    rules: list[RuleResult]
+    history_complete: Annotated[
+        bool, _about("False if a window reached back further than the state in Redis does.")
+    ]
+    tier_cause: Annotated[str | None, _about("Why the triton tier was skipped, if it was.")]
+    repeat: Annotated[bool, _about("Whether an earlier delivery had already been decided.")]
+    source: Source
+    timings: Timings
+
+
+class Fault(Struct, frozen=True, gc=False):
+    """What is wrong with a message or a row."""
+
+    code: str
+    field: str | None
+    message: str
+
+
+class DeadLetter(Struct, kw_only=True, gc=False):
+    """A message that could not be used."""
+
+    schema: Literal[1] = 1
+    flow: Annotated[str | None, _about("Null for a label that names no known flow.")]
+    event_id: str | None
+    error: Fault
+    source: Source
+    payload: Annotated[str, _about("Redacted and cut short. The original is at `source`.")]
+
+
+class Label(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What an event turned out to be. An input: your systems send these."""
+
+    flow: str
+    event_id: str | int
+    bad: bool
+    time: Annotated[Time | float | None, _about("When it became known.")] = None
+    kind: str | None = None
+    source: Annotated[str | None, _about("Ranked by the flow's labels.sources.")] = None
+
+
+RECORDS = {"decision": Decision, "audit": Audit, "dead-letter": DeadLetter, "label": Label}
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **msgspec.json.schema(RECORDS[name])}
+
+
+def record_key(flow: str, event_id: str) -> bytes:
+    return f"{flow}:{event_id}".encode()
