@@ -1,0 +1,1 @@
+"""Seeded, made-up payments and loan applications, with fraud that resembles honest behaviour."""

@@ -1,0 +1,67 @@
+"""A table of card payments, about 1% of them fraud."""
+
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from riskstream.simulator import fraud, spending
+from riskstream.simulator.arrays import NO_ID, event_id_column, id_column, text_column, time_column
+from riskstream.simulator.market import CATEGORIES, COUNTRIES, make_market
+from riskstream.simulator.period import Period
+from riskstream.times import DAY
+
+_HONEST = (spending.everyday, spending.small_bursts, spending.sprees)
+_FRAUD = {
+    "card_testing": fraud.card_testing,
+    "account_takeover": fraud.account_takeover,
+    "compromised_merchant": fraud.compromised_merchant,
+}
+_CHANNELS = ("in_store", "web", "app")
+
+
+def simulate_payments(seed: int, start: datetime, days: int, cards: int = 2000) -> pa.Table:
+    """About 1.5 payments per card per day, in time order, within `days` of `start`.
+
+    The cards and merchants depend only on `seed` and `cards`, so another period of the same seed
+    has the same customers, and payment ids of its own.
+
+    `is_fraud` becomes known at `reported_at`, which may lie past the period's end. `pattern` is
+    ground truth that no real table has: drop it before training.
+    """
+    if cards < 1:
+        raise ValueError(f"cards must be at least 1, not {cards}")
+    period = Period.of(start, days)
+    market = make_market(np.random.default_rng(seed), cards)
+    rng = period.generator(seed)
+    holders = spending.Whereabouts(rng, market, period)
+
+    parts = [spend(rng, market, period, holders) for spend in _HONEST]
+    parts += [steal(rng, market, period) for steal in _FRAUD.values()]
+    patterns = ["honest"] * len(_HONEST) + list(_FRAUD)
+    merged = spending.Payments._make(map(np.concatenate, zip(*parts, strict=True)))
+    rows = period.rows_within(merged.time_us)
+    paid = spending.Payments._make(column[rows] for column in merged)
+    part = np.repeat(np.arange(len(parts)), [len(each.time_us) for each in parts])[rows]
+
+    is_fraud = part >= len(_HONEST)
+    delays_us = np.clip(rng.lognormal(np.log(6), 0.6, len(rows)), 1, 35) * DAY
+    # A device keeps to one channel. Ids are random, so a thief's is as likely to use either.
+    channel = np.where(paid.device == NO_ID, 0, 1 + paid.device % 2)
+    return pa.table(
+        {
+            "payment_id": event_id_column("pay", rng, len(rows)),
+            "created_at": time_column(paid.time_us),
+            "amount": np.maximum(paid.amount, 0.1).round(2),
+            "card_number": text_column(market.cards.number, paid.card),
+            "cvv": text_column(market.cards.cvv, paid.card),
+            "merchant_id": id_column("mer", market.merchants.id).take(paid.merchant),
+            "device_id": id_column("dev", paid.device),
+            "channel": text_column(_CHANNELS, channel),
+            "merchant_category": text_column(CATEGORIES, market.merchants.category[paid.merchant]),
+            "country": text_column(COUNTRIES, paid.country),
+            "is_fraud": is_fraud.astype(np.int64),
+            "reported_at": time_column(paid.time_us + delays_us.astype(np.int64), ~is_fraud),
+            "pattern": text_column(patterns, part),
+        }
+    )
