@@ -1,0 +1,17 @@
+FROM python:3.11-slim-bookworm AS build
+RUN python -m venv /opt/riskstream
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY riskstream riskstream
+RUN /opt/riskstream/bin/pip install --no-cache-dir -c constraints.txt .
+
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 1000 --user-group --no-create-home riskstream \
+    && install -d -o riskstream -g riskstream /project
+COPY --from=build /opt/riskstream /opt/riskstream
+# The container may run under any user id, and /tmp is a home that each of them can write to.
+ENV PATH=/opt/riskstream/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
+USER 1000:1000
+WORKDIR /project
+ENTRYPOINT ["riskstream", "-C", "/project"]
+CMD ["worker"]
