@@ -65,6 +65,7 @@ class RuleResult(Struct, gc=False):
     name: str
     status: Literal["fired", "failed"]
     then: Outcome
+    shadow: Annotated[bool, _about("A shadow rule is recorded, and changes nothing.")]
     error: str | None = None
 
 

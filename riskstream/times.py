@@ -73,4 +73,5 @@ def wall_clock(times_us: Numbers, zone: tzinfo) -> Numbers:
     # Clocks change on quarter hours, so one look-up serves every time within one.
     quarters, places = np.unique(np.nan_to_num(times_us) // (15 * MINUTE), return_inverse=True)
     offsets = [datetime.fromtimestamp(q * 900, zone).utcoffset() or timedelta() for q in quarters]
-    return times_us + np.array([offset // _MICROSECOND for offset in offsets], float)[places]
+    shifts: Numbers = np.array([offset // _MICROSECOND for offset in offsets], float)[places]
+    return times_us + shifts

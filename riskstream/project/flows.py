@@ -17,7 +17,7 @@ from riskstream.project.fields import (
 from riskstream.project.model import STANDARD_FLOWS, Field, Flow, FlowKind, Project, Rule
 from riskstream.project.settings import Setting
 from riskstream.records import OUTCOMES, Mode, Outcome
-from riskstream.times import parse_moment
+from riskstream.times import now_us, parse_moment
 
 _KEYS = (
     *("kind", "topic", "mode", "start", "on_invalid", "deadline", "lateness", "accept", "secrets"),
@@ -45,13 +45,13 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
     for feature_name, entry in setting["features"].entries().items():
         reader.add(feature_name, entry)
 
-    start, on_invalid = setting["start"], setting["on_invalid"]
+    on_invalid = setting["on_invalid"]
     return Flow(
         name=name,
         kind=kind,
         topic=setting["topic"].check_slug(setting["topic"].optional_text() or name, 249),
         mode=mode,
-        start_us=start.read(lambda text: parse_moment(text, project.zone)) if start else None,
+        start_us=_read_start(setting["start"], project),
         on_invalid=on_invalid.choice(OUTCOMES) if on_invalid else None,
         deadline_us=setting["deadline"].duration("100ms" if kind == "payments" else "500ms", "1ms"),
         lateness_us=setting["lateness"].duration("8d", least="1d"),
@@ -67,6 +67,12 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         thresholds=_read_thresholds(setting["thresholds"]),
         rules=_read_rules(setting["rules"], reader),
     )
+
+
+def _read_start(setting: Setting, project: Project) -> int | None:
+    if not setting:
+        return None
+    return setting.read(lambda t: now_us() if t == "now" else parse_moment(t, project.zone))
 
 
 def _accepted(setting: Setting) -> frozenset[str]:
@@ -106,7 +112,7 @@ def _read_thresholds(setting: Setting) -> dict[Outcome, float | Literal["auto"]]
 def _read_rules(setting: Setting, reader: FeatureReader) -> tuple[Rule, ...]:
     rules: dict[str, Rule] = {}
     for entry in setting:
-        entry.only("name", "when", "then", "reason", "customer_safe")
+        entry.only("name", "when", "then", "reason", "customer_safe", "mode")
         name = entry["name"].check_slug(entry["name"].text())
         if name in rules:
             entry["name"].fail(f"there is already a rule named '{name}'")
@@ -115,5 +121,6 @@ def _read_rules(setting: Setting, reader: FeatureReader) -> tuple[Rule, ...]:
         if customer_safe and not entry["reason"]:
             entry["customer_safe"].fail("write the 'reason' that the customer may see")
         reason = entry["reason"].optional_text() or f"Rule {name}: {mask_long_numbers(when.text)}"
-        rules[name] = Rule(name, when, entry["then"].choice(OUTCOMES), reason, customer_safe)
+        then, mode = entry["then"].choice(OUTCOMES), entry["mode"].choice(get_args(Mode), "live")
+        rules[name] = Rule(name, when, then, reason, customer_safe, shadow=mode == "shadow")
     return tuple(rules.values())

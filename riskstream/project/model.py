@@ -147,6 +147,7 @@ class Rule:
     then: Outcome
     reason: str
     customer_safe: bool
+    shadow: bool
 
 
 @dataclass(frozen=True)
@@ -206,6 +207,11 @@ class Flow:
     def computed(self) -> tuple[str, ...]:
         """The names of the values that are worked out for an event, not read from it."""
         return ("amount", *self.features) if self.converts_amount else tuple(self.features)
+
+    @property
+    def message_id(self) -> Field:
+        """Messages need an id even where files have none."""
+        return self.id or Field("id", "entity", (Origin("event_id"),), required=True)
 
     @property
     def partition_field(self) -> str | None:

@@ -1,0 +1,44 @@
+"""A Faust agent on one topic.
+
+Each has an app and a consumer group to itself, so that a backlog or a rebalance on one topic
+never holds up another.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from riskstream.pipeline.parsing import Message
+from riskstream.streams.batch_consumer import batch_app
+
+
+class BatchAgent:
+    batch_size = 500
+    max_unfinished = 16
+
+    def __init__(self, kafka: str, group: str, topic: str) -> None:
+        self.topic = topic
+        self.counts: Counter[str] = Counter()
+        self.app, self.consumer = batch_app(kafka, group)
+        self.consumer.topic, self.consumer.hurry = topic, self.hurry
+        self.consumer.batch_size, self.consumer.max_unfinished = (
+            self.batch_size,
+            self.max_unfinished,
+        )
+
+        async def agent(batches: Any) -> None:
+            async for batch in batches:
+                await self.consumer.work_on(batch, self.handle)
+
+        self.app.agent(self.app.topic(topic, value_serializer="raw"), name=group)(agent)
+
+    async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
+        """Returns a receipt. The batch's offsets are committed only after that has ended."""
+        raise NotImplementedError
+
+    def hurry(self) -> None:
+        """Ends the open receipts as soon as it can."""
+
+    async def tick(self) -> None:
+        """Work that no message sets off. It runs about ten times a second."""

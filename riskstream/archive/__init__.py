@@ -1,0 +1,1 @@
+"""Audit records, backfilled events and labels, kept as Parquet."""

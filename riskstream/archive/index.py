@@ -1,0 +1,102 @@
+"""A local index that brings each label together with its event, whichever came first."""
+
+import sqlite3
+from dataclasses import dataclass
+from datetime import date, timedelta
+from hashlib import blake2b
+from pathlib import Path
+
+from riskstream.archive.rows import LABEL_COLUMNS, label_of_row
+from riskstream.archive.store import EVENT_KINDS, Archive, Kind
+from riskstream.readers.label_reports import LabelReport
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Case:
+    """An event about which something has been learned."""
+
+    key: int
+    flow: str
+    file: str
+    time_us: int
+    declined: bool
+    labels: list[LabelReport]
+
+
+class LabelIndex:
+    def __init__(self, archive: Archive, folder: Path) -> None:
+        self._archive = archive
+        which = blake2b(archive.name.encode(), digest_size=4).hexdigest()
+        file = folder / f"label-index-v{_FORMAT}-{which}.sqlite"
+        self._db = sqlite3.connect(file, timeout=30, check_same_thread=False)
+        self._db.executescript(Path(__file__).with_name("index.sql").read_text())
+
+    def new_files(self) -> list[tuple[Kind, str]]:
+        (latest,) = self._db.execute("SELECT max(day) FROM files").fetchone()
+        # Another machine may still be writing yesterday's folder.
+        since = str(date.fromisoformat(latest) - timedelta(days=1)) if latest else ""
+        known = {
+            name for (name,) in self._db.execute("SELECT name FROM files WHERE day >= ?", [since])
+        }
+        kinds: tuple[Kind, ...] = (*EVENT_KINDS, "labels")
+        found = [
+            (k, name) for k in kinds for name in self._archive.files(k, since) if name not in known
+        ]
+        # By day, so that stopping halfway leaves no unread file before `since`.
+        return sorted(found, key=lambda file: _day(file[1]))
+
+    def add(self, kind: Kind, name: str) -> None:
+        event_columns = ("key", "flow", "event_time", "declined")
+        if kind == "labels":
+            rows = self._archive.read(name, ("key", *LABEL_COLUMNS))
+        else:
+            rows = self._archive.read(name, event_columns, valid=[True])
+        rows.sort(key=lambda row: row[0])  # In key order, the inserts touch each page once.
+        with self._db as db:
+            added = db.execute(
+                "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?)", [name, _day(name)]
+            )
+            if not added.rowcount:
+                return
+            if kind == "labels":
+                db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                other, declined = "events", []
+            else:
+                events = [(key, added.lastrowid, time, declined) for key, _, time, declined in rows]
+                db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", events)
+                other, declined = "labels", [row[:2] for row in rows if row[3]]
+            db.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?)", declined)
+            db.executemany(
+                f"INSERT OR IGNORE INTO pending SELECT key, ?2 FROM {other} WHERE key = ?1",
+                [row[:2] for row in rows],
+            )
+
+    def pending(self, limit: int) -> list[Case]:
+        cases = {
+            key: Case(key, flow, file, time_us or 0, bool(declined), [])
+            for key, flow, file, time_us, declined in self._db.execute(
+                "SELECT key, flow, name, time, declined FROM pending CROSS JOIN events USING (key) "
+                "JOIN files ON file = id ORDER BY key LIMIT ?",
+                [limit],
+            )
+        }
+        for key, *row in self._db.execute(
+            f"SELECT key, labels.{', '.join(LABEL_COLUMNS)} FROM pending CROSS JOIN labels "
+            "USING (key) WHERE key <= ? ORDER BY labels.rowid",
+            [max(cases, default=None)],
+        ):
+            cases[key].labels.append(label_of_row(row))
+        return list(cases.values())
+
+    def settle(self, cases: list[Case]) -> None:
+        with self._db as db:
+            db.executemany("DELETE FROM pending WHERE key = ?", [(case.key,) for case in cases])
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _day(name: str) -> str:
+    return name.split("/")[1].removeprefix("day=")

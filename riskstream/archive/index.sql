@@ -1,0 +1,12 @@
+-- Where each archived event is, and every label. All of it can be rebuilt from the archive.
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, day TEXT);
+CREATE TABLE IF NOT EXISTS events (key INTEGER PRIMARY KEY, file INTEGER, time INTEGER, declined INTEGER);
+CREATE TABLE IF NOT EXISTS labels (
+    key INTEGER, flow TEXT, event_id TEXT, bad INTEGER, time INTEGER, kind TEXT, source TEXT,
+    received_at INTEGER
+);
+CREATE INDEX IF NOT EXISTS labels_by_key ON labels (key);
+-- Events whose marks in Redis are out of date.
+CREATE TABLE IF NOT EXISTS pending (key INTEGER PRIMARY KEY, flow TEXT);

@@ -1,0 +1,1 @@
+"""What a model and a policy would have done on labelled history."""

@@ -1,0 +1,238 @@
+"""Runs a backtest: choose the test period and the model, decide, and count."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from riskstream.backtest import measures
+from riskstream.backtest.measures import Tally, Truth
+from riskstream.columns import Integers, Numbers, Texts
+from riskstream.errors import InputError
+from riskstream.policy import Policy
+from riskstream.project.model import Field, Flow, Origin, Project
+from riskstream.readers.events import Events
+from riskstream.readers.history import History
+from riskstream.readers.labels import BAD, GOOD
+from riskstream.records import OUTCOMES
+from riskstream.registry import Model, Registry, misfit
+from riskstream.replay.loading import load_history, with_features
+from riskstream.replay.models import local_decider, train_on
+from riskstream.telemetry import note
+from riskstream.times import DAY, format_time, parse_moment, wall_clock
+from riskstream.training.metrics import Curve, calibration, summarise
+
+_TEST_SHARE = 0.3
+_PRESENT = "<present outcome>"
+_MAX_PRESENT_VALUES = 20
+
+
+class Quality(Struct):
+    auc: float
+    average_precision: float
+    average_precision_interval: list[float]
+    calibration_error: float
+    card_precision: float | None
+    k: int
+
+
+class RuleEffect(Struct):
+    name: str
+    then: str
+    shadow: bool
+    hits: Tally
+    failed: int
+    changes: Tally
+    """The events whose outcome depends on the rule being live."""
+
+
+class Shift(Struct):
+    before: str
+    after: str
+    tally: Tally
+
+
+class Report(Struct):
+    flow: str
+    model: str
+    first_event: str | None
+    last_event: str | None
+    total: Tally
+    quality: Quality
+    calibration: list[tuple[int, float, float]]
+    precision_recall: list[tuple[float, float]]
+    thresholds: list[tuple[float, Tally]]
+    outcomes: dict[str, Tally]
+    rules: list[RuleEffect]
+    candidate_quality: Quality | None = None
+    candidate_changes: list[Shift] | None = None
+    present_system: list[Shift] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str
+    labels: Path | None = None
+    from_us: int | None = None
+    until_us: int | None = None
+    candidate: Project | None = None
+    compare: str | None = None
+    k: int = 100
+
+
+@dataclass(frozen=True)
+class _Run:
+    project: Project
+    flow: Flow
+    model: Model
+    events: Events
+    scores: Numbers
+
+    def policy(self, flow: Flow | None = None) -> Policy:
+        return Policy(self.project, flow or self.flow, self.model.manifest.thresholds)
+
+    def outcomes(self, flow: Flow | None = None) -> Integers:
+        return self.policy(flow).judge(self.events.columns, self.scores).outcomes
+
+
+def backtest(project: Project, flow: Flow, request: Request) -> Report:
+    history = _load(project, flow, request, request.compare)
+    model = _usable_champion(project, flow, history, request)
+    rows = _test_rows(
+        flow, history, request, _earliest_test_us(project, flow, model) if model else None
+    )
+    run = _run(project, flow, history, rows, model, request.source)
+    states, columns = history.states(flow)[rows], run.events.columns
+    amounts = np.nan_to_num(columns.get("amount", np.zeros(len(rows))))
+    customers = measures.customer_numbers(columns.get(flow.partition_field or ""), len(rows))
+    truth = Truth(states == BAD, states == GOOD, amounts, customers)
+    if not truth.is_bad.any() or not truth.is_good.any():
+        raise InputError("the test period needs both bad and good labels; choose it with --from")
+    known, outcomes = truth.is_bad | truth.is_good, run.outcomes()
+    curve = Curve.of(run.scores[known], truth.is_bad[known])
+    steps = np.unique(np.searchsorted(curve.recall, np.linspace(0.005, 1, 200)))
+    cuts = {0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, *run.policy().thresholds.values()}
+    first, last = map(format_time, columns["time"][[0, -1]]) if "time" in columns else (None, None)
+    report = Report(
+        flow=flow.name,
+        model=model.name if model else "trained for this backtest",
+        first_event=first,
+        last_event=last,
+        total=truth.tally(np.ones(len(rows), bool)),
+        quality=_quality(run, truth, request.k),
+        calibration=calibration(run.scores[known], truth.is_bad[known]),
+        precision_recall=np.round(np.c_[curve.recall, curve.precision][steps], 4).tolist(),
+        thresholds=[(cut, truth.tally(run.scores >= cut)) for cut in sorted(cuts)],
+        outcomes={name: truth.tally(outcomes == n) for n, name in enumerate(OUTCOMES)},
+        rules=_rule_effects(run, outcomes, truth),
+    )
+    names = np.array(OUTCOMES, object)
+    if request.candidate:
+        other = _run_candidate(request.candidate, run, history, rows, request)
+        report.candidate_quality = _quality(other, truth, request.k)
+        shifts = _shifts(names[outcomes], names[other.outcomes()], truth)
+        report.candidate_changes = [shift for shift in shifts if shift.before != shift.after]
+    if request.compare:
+        present = np.array([value or "(blank)" for value in columns[_PRESENT]], object)
+        if not 0 < len(set(present) - {"(blank)"}) <= _MAX_PRESENT_VALUES:
+            raise InputError(f"'{request.compare}' must have 1 to {_MAX_PRESENT_VALUES} outcomes")
+        report.present_system = _shifts(present, names[outcomes], truth)
+    return report
+
+
+def _load(project: Project, flow: Flow, request: Request, compare: str | None = None) -> History:
+    if compare:
+        present = Field(_PRESENT, "category", (Origin(compare),))
+        flow = replace(flow, fields={**flow.fields, _PRESENT: present})
+    return with_features(project, flow, load_history(project, flow, request.source, request.labels))
+
+
+def _earliest_test_us(project: Project, flow: Flow, model: Model) -> float:
+    """Until its training labels were in, the model could not have existed."""
+    last = model.manifest.training.last_event
+    return parse_moment(last, project.zone) + flow.labelling.delay_us if last else np.inf
+
+
+def _usable_champion(
+    project: Project, flow: Flow, history: History, request: Request
+) -> Model | None:
+    if not (model := Registry(project.folder, flow).champion()):
+        return None
+    start_us = history.times_us[-1] if request.from_us is None else request.from_us
+    if _earliest_test_us(project, flow, model) <= min(start_us, request.until_us or np.inf):
+        return model
+    note(f"{model.name} was trained too late for an honest test here, so another is trained")
+    return None
+
+
+def _test_rows(flow: Flow, history: History, request: Request, start_us: float | None) -> Integers:
+    rows = history.rows_between(request.from_us, request.until_us)
+    if "time" not in flow.fields:
+        note("the flow has no time, so the test events are a random sample and not later ones")
+        return rows[np.random.default_rng(0).random(len(rows)) < _TEST_SHARE]
+    if request.from_us is not None:
+        return rows
+    if start_us is None:
+        start_us = history.times_us[rows[int(len(rows) * (1 - _TEST_SHARE))]]
+    return rows[history.times_us[rows] >= start_us]
+
+
+def _run(
+    project: Project, flow: Flow, history: History, rows: Integers, model: Model | None, source: str
+) -> _Run:
+    if not model and "time" in flow.fields:
+        start_us = history.times_us[rows[0]]
+        earlier = np.flatnonzero(history.times_us < start_us - flow.labelling.delay_us)
+        model = train_on(flow, history, earlier, source, as_of_us=start_us)
+    elif not model:
+        model = train_on(flow, history, np.setdiff1d(np.arange(len(history.events)), rows), source)
+    events = history.events.take(rows)
+    _, scores = asyncio.run(local_decider(project, flow, model).score(events))
+    return _Run(project, flow, model, events, scores)
+
+
+def _run_candidate(
+    project: Project, run: _Run, history: History, rows: Integers, request: Request
+) -> _Run:
+    flow = project.flow(run.flow.name)
+    own = _load(project, flow, request)
+    if own.events.ids != history.events.ids:
+        raise InputError(
+            "the candidate reads other events from the file, so the two cannot be compared"
+        )
+    inputs = [(name, flow.terms[name].definition) for name in flow.model_inputs]
+    fits = inputs == [(n, run.flow.terms[n].definition) for n in run.flow.model_inputs]
+    fits &= not misfit(run.model.manifest, flow)
+    if not fits:
+        note("the candidate changes the model's inputs, so a model is trained for it")
+    return _run(project, flow, own, rows, run.model if fits else None, request.source)
+
+
+def _quality(run: _Run, truth: Truth, k: int) -> Quality:
+    known = truth.is_bad | truth.is_good
+    scores, is_bad, customers = run.scores[known], truth.is_bad[known], truth.customers[known]
+    metrics, card_precision = summarise(scores, is_bad), None
+    if {"card", "time"} <= run.flow.fields.keys():
+        days = wall_clock(run.events.columns["time"][known], run.project.zone) // DAY
+        card_precision = measures.card_precision(scores, is_bad, customers, days, k)
+    interval = measures.average_precision_interval(scores, is_bad, customers)
+    auc, precision, error = (metrics[n] for n in ("auc", "average_precision", "calibration_error"))
+    return Quality(auc, precision, interval, error, card_precision, k)
+
+
+def _rule_effects(run: _Run, outcomes: Integers, truth: Truth) -> list[RuleEffect]:
+    effects, columns = [], {**run.events.columns, "score": run.scores}
+    for rule in run.flow.rules:
+        holds = rule.when.evaluate(columns, len(outcomes))
+        flipped = tuple(replace(r, shadow=not r.shadow) if r is rule else r for r in run.flow.rules)
+        changes = truth.tally(run.outcomes(replace(run.flow, rules=flipped)) != outcomes)
+        hits, failed = truth.tally(holds == 1), int(np.isnan(holds).sum())
+        effects.append(RuleEffect(rule.name, rule.then, rule.shadow, hits, failed, changes))
+    return effects
+
+
+def _shifts(before: Texts, after: Texts, truth: Truth) -> list[Shift]:
+    pairs = sorted(set(zip(before.tolist(), after.tolist(), strict=True)))
+    return [Shift(a, b, truth.tally((before == a) & (after == b))) for a, b in pairs]

@@ -1,0 +1,98 @@
+"""A report as titled tables, for the terminal and for the page alike."""
+
+from dataclasses import dataclass
+
+from riskstream.backtest.evaluation import Quality, Report, Shift
+from riskstream.backtest.measures import Tally
+
+_TALLY = ["Events", "Bad", "Precision", "Bad amount", "Good amount", "Good customers"]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    about: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1
+
+
+def summary(report: Report) -> str:
+    total = report.total
+    period = (
+        f" from {report.first_event[:10]} to {report.last_event[:10]}"
+        if report.first_event and report.last_event
+        else ""
+    )
+    unknown = total.events - total.bad - total.good
+    return (
+        f"{total.events:,} events{period}: {total.bad:,} bad, {total.good:,} good, "
+        f"{unknown:,} unknown. Model: {report.model}."
+    )
+
+
+def sections(report: Report) -> list[Section]:
+    qualities = [("project", report.quality), ("candidate", report.candidate_quality)]
+    header = ["", "AUC", "Average precision (95%)", "Calibration error"]
+    if report.quality.card_precision is not None:
+        header.append(f"Card precision@{report.quality.k}")
+    found = [
+        Section("Quality", "", header, [[name, *_quality(q)] for name, q in qualities if q]),
+        Section(
+            "Outcomes",
+            "What the rules and thresholds together would have decided.",
+            ["Outcome", *_TALLY],
+            [[name, *_tally(tally)] for name, tally in report.outcomes.items() if tally.events],
+        ),
+        Section(
+            "Thresholds",
+            "Declining from each score up: money caught, and good customers turned away.",
+            ["Score", *_TALLY],
+            [[f"{cut:g}", *_tally(tally)] for cut, tally in report.thresholds],
+        ),
+        Section(
+            "Calibration",
+            "A well-calibrated score is the share of such events that turn out bad.",
+            ["Mean score", "Bad share", "Events"],
+            [[f"{mean:.3f}", f"{share:.3f}", f"{n:,}"] for n, mean, share in report.calibration],
+        ),
+    ]
+    if report.rules:
+        rows = [
+            [rule.name, rule.then + " (shadow)" * rule.shadow, *_tally(rule.hits)[:3]]
+            + [f"{n:,}" for n in (rule.failed, rule.changes.events, rule.changes.bad)]
+            for rule in report.rules
+        ]
+        header = ["Rule", "Then", "Hits", "Bad", "Precision", "Failed", "Changes", "Bad among them"]
+        about = "Changes counts the outcomes that the rule alters, or would alter if it were live."
+        found.append(Section("Rules", about, header, rows, 2))
+    if report.candidate_changes is not None:
+        about = "" if report.candidate_changes else "It changes no outcome."
+        found.append(
+            _shifts(
+                "The candidate's changes", about, ["Now", "Candidate"], report.candidate_changes
+            )
+        )
+    if report.present_system is not None:
+        found.append(
+            _shifts("Against the present system", "", ["Theirs", "Ours"], report.present_system)
+        )
+    return found
+
+
+def _shifts(title: str, about: str, sides: list[str], shifts: list[Shift]) -> Section:
+    rows = [[shift.before, shift.after, *_tally(shift.tally)] for shift in shifts]
+    return Section(title, about, [*sides, *_TALLY], rows, 2)
+
+
+def _quality(quality: Quality) -> list[str]:
+    low, high = quality.average_precision_interval
+    precision = f"{quality.average_precision:.3f} ({low:.3f} to {high:.3f})"
+    cells = [f"{quality.auc:.3f}", precision, f"{quality.calibration_error:.4f}"]
+    return cells if quality.card_precision is None else [*cells, f"{quality.card_precision:.3f}"]
+
+
+def _tally(tally: Tally) -> list[str]:
+    precision = "-" if tally.precision is None else f"{tally.precision:.1%}"
+    amounts = (f"{amount:,.0f}" for amount in (tally.bad_amount, tally.good_amount))
+    return [f"{tally.events:,}", f"{tally.bad:,}", precision, *amounts, f"{tally.good_customers:,}"]

@@ -1,0 +1,63 @@
+"""The `riskstream` program."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from riskstream import __version__
+from riskstream.cli import files, services
+from riskstream.errors import InputError, RiskstreamError
+from riskstream.telemetry import console, printable
+
+app = typer.Typer(
+    help="Decide payments and loan applications as they stream through Kafka.\n\n"
+    "New here? Run 'riskstream demo'. With a file of your own: init, train, stack up, worker.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(rich_help_panel="Start")(services.demo)
+app.command(rich_help_panel="Start")(files.init)
+for _command in (files.features, files.train, files.score, files.backtest):
+    app.command(rich_help_panel="On files, with no service")(_command)
+for _live in (services.worker, services.send, services.tail, services.backfill):
+    app.command(rich_help_panel="On Kafka, Redis and Triton")(_live)
+app.add_typer(services.stack, name="stack", rich_help_panel="On Kafka, Redis and Triton")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"riskstream {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _choose_project(
+    context: typer.Context,
+    folder: Annotated[
+        Path, typer.Option("-C", metavar="DIR", help="The project's folder.")
+    ] = Path(),
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    if not folder.is_dir() and (folder.exists() or context.invoked_subcommand != "init"):
+        raise InputError(f"{folder} is not a folder")
+    context.obj = folder
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(prog_name="riskstream")
+    except RiskstreamError as error:
+        console.print(f"error: {printable(str(error))}", style="red")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        console.print(f"error: {printable(f'{place}{error.strerror or error}')}", style="red")
+        sys.exit(1)

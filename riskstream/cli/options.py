@@ -1,0 +1,62 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from riskstream.errors import InputError
+
+if TYPE_CHECKING:
+    from riskstream.project.model import Flow, Project
+
+FlowName = Annotated[
+    str, typer.Argument(metavar="FLOW", help="transactions, applications, or a flow of your own.")
+]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines or Parquet.")]
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE", help="CSV, JSON Lines or Parquet; or an archive's folder or URL."
+    ),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="A .csv, .jsonl or .parquet file. Default: standard output.",
+    ),
+]
+From = Annotated[
+    str | None,
+    typer.Option("--from", metavar="TIME", help="The first moment to include, like 2025-03-01."),
+]
+Until = Annotated[
+    str | None, typer.Option("--until", metavar="TIME", help="The first moment to leave out.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option("--labels", metavar="FILE", help="A chargeback export, joined by event id."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+
+def open_flow(context: typer.Context, name: str) -> tuple["Project", "Flow"]:
+    from riskstream.project.loader import load_project
+
+    project = load_project(context.obj)
+    return project, project.flow(name)
+
+
+def period(project: "Project", start: str | None, end: str | None) -> tuple[int | None, int | None]:
+    from riskstream.times import parse_moment
+
+    def moment(flag: str, text: str | None) -> int | None:
+        try:
+            return None if text is None else parse_moment(text, project.zone)
+        except ValueError as error:
+            raise InputError(f"{flag}: {error}") from None
+
+    return moment("--from", start), moment("--until", end)

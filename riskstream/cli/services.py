@@ -1,0 +1,218 @@
+"""The commands that need Kafka, Redis or Triton."""
+
+import asyncio
+import math
+import sys
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from riskstream.cli.options import (
+    AsJson,
+    File,
+    FlowName,
+    From,
+    Labels,
+    Source,
+    Until,
+    open_flow,
+    period,
+)
+from riskstream.errors import InputError
+from riskstream.telemetry import note, progress, start_logging, warn
+
+if TYPE_CHECKING:
+    from riskstream.project.model import Project
+    from riskstream.stack.local import Status
+
+IdPrefix = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="Put before each id. Needed if the file has no id column."),
+]
+stack = typer.Typer(help="Run Kafka, Redis and Triton on this machine.", no_args_is_help=True)
+
+
+def _project_if_any(context: typer.Context) -> "Project | None":
+    from riskstream.project.loader import load_project
+    from riskstream.project.model import FILE_NAME
+
+    return load_project(context.obj) if (context.obj / FILE_NAME).exists() else None
+
+
+def _show(status: "Status", as_json: bool) -> None:
+    from riskstream.cli.output import print_json, print_table
+
+    if as_json:
+        print_json(status)
+        return
+    rows = [
+        [name, getattr(status, name) or "stopped", str(status.pids.get(name, ""))]
+        for name in ("kafka", "redis", "triton")
+    ]
+    print_table(["Service", "Address", "Process"], rows)
+
+
+@stack.command()
+def up(context: typer.Context, as_json: AsJson = False) -> None:
+    """Start the services on free loopback ports and create the topics. They are fetched once."""
+    from riskstream.project.model import DEFAULT_TOPICS, STANDARD_FLOWS
+    from riskstream.stack.downloads import triton_obstacle
+    from riskstream.wiring import local_stack
+
+    project = _project_if_any(context)
+    topics = [*STANDARD_FLOWS, *(project.all_topics if project else DEFAULT_TOPICS.values())]
+    started = local_stack(context.obj, create=True).up(topics)
+    if obstacle := triton_obstacle():
+        warn(f"{obstacle}, so workers will run the same models in their own process")
+    _show(started, as_json)
+
+
+@stack.command()
+def down(context: typer.Context) -> None:
+    """Stop the services. Their data stays."""
+    from riskstream.wiring import local_stack
+
+    local_stack(context.obj).down()
+    note("The stack is down.")
+
+
+@stack.command()
+def status(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the services' addresses and process ids."""
+    from riskstream.wiring import local_stack
+
+    _show(local_stack(context.obj).status(), as_json)
+
+
+def worker(
+    context: typer.Context,
+    heartbeat_file: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Touched while every flow is able to decide."),
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log the libraries too.")] = False,
+) -> None:
+    """Decide every flow's events until stopped. Run several to share the load."""
+    from riskstream.agents.worker import run_worker
+    from riskstream.project.loader import load_project
+
+    project = load_project(context.obj)
+    start_logging(verbose)
+    asyncio.run(run_worker(project, heartbeat_file))
+
+
+def send(
+    context: typer.Context,
+    flow_name: FlowName,
+    file: File,
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.001, metavar="N", help="Events a second. Default: no limit."),
+    ] = None,
+    id_prefix: IdPrefix = None,
+    start: From = None,
+    end: Until = None,
+) -> None:
+    """Produce a file's events in time order, and each label when it would have become known."""
+    from riskstream.readers.files import read_chunks
+    from riskstream.replay import sending
+    from riskstream.streams.admin import connect, ensure_topics
+    from riskstream.wiring import service_address
+
+    project, flow = open_flow(context, flow_name)
+    from_us, until_us = period(project, start, end)
+    if (start or end) and "time" not in flow.fields:
+        raise InputError("--from and --until need a flow with a time role")
+    connect(kafka := service_address("kafka", project.folder, project))
+    limits = (-math.inf if from_us is None else from_us, math.inf if until_us is None else until_us)
+    plan = sending.plan_sending(project, flow, read_chunks(file), str(file), id_prefix, limits)
+    ensure_topics(kafka, [flow.topic, project.topics["labels"]])
+    with progress("Sending", len(plan.events)) as advance:
+        sending.send(kafka, plan.in_order(), project.topics["labels"], rate, advance)
+    note(f"Sent {len(plan.events):,} events to {flow.topic}, and {len(plan.labels):,} labels.")
+
+
+def tail(
+    context: typer.Context,
+    topic: Annotated[
+        str, typer.Argument(metavar="TOPIC", help="Such as decisions or dead-letters.")
+    ],
+    follow: Annotated[
+        bool, typer.Option("-f", "--follow", help="Keep waiting for records, until Ctrl-C.")
+    ] = False,
+    new: Annotated[bool, typer.Option("--new", help="Follow, and skip what is there.")] = False,
+    limit: Annotated[
+        int | None, typer.Option("-n", "--limit", min=1, metavar="N", help="Stop after N records.")
+    ] = None,
+) -> None:
+    """Print a topic's records from its beginning, one to a line."""
+    from riskstream.readers.messages import redact, visible_paths
+    from riskstream.streams.reader import TopicReader
+    from riskstream.wiring import service_address
+
+    project = _project_if_any(context)
+    name = project.topic(topic) if project else topic
+    flow = next((f for f in project.flows.values() if f.topic == name), None) if project else None
+    if flow:
+        note("This is an input topic, so card numbers and unmapped fields are hidden.")
+    kafka = service_address("kafka", context.obj, project)
+    with (
+        closing(TopicReader(kafka, name, from_beginning=not new)) as reader,
+        suppress(KeyboardInterrupt),
+    ):
+        batches = iter(lambda: reader.poll(0.5), None) if follow or new else reader.backlog()
+        for message in islice(chain.from_iterable(batches), limit):
+            value = message.value() or b""
+            line = redact(value, visible_paths(flow)).encode() if flow else value
+            sys.stdout.buffer.write(b" ".join(line.splitlines()) + b"\n")
+            if follow or new:
+                sys.stdout.buffer.flush()
+
+
+def backfill(
+    context: typer.Context,
+    flow_name: FlowName,
+    source: Source,
+    labels: Labels = None,
+    id_prefix: IdPrefix = None,
+) -> None:
+    """Warm the windows in Redis from history, without deciding it. It is safe to repeat."""
+    from riskstream.readers.events import Events
+    from riskstream.replay import warming
+    from riskstream.replay.loading import is_archive, load_history
+    from riskstream.wiring import service_address
+
+    project, flow = open_flow(context, flow_name)
+    redis = service_address("redis", project.folder, project)
+    history = load_history(project, flow, source, labels)
+    if id_prefix is not None:
+        ids = [id_prefix + event_id for event_id in history.events.ids]
+        history = replace(history, events=Events(ids, history.events.columns))
+    elif not history.has_ids:
+        raise InputError(f"{source} has no id column; pass --id-prefix, such as --id-prefix old-")
+    count = asyncio.run(warming.backfill(project, flow, history, redis))
+    if not is_archive(source) or labels:
+        warming.archive_history(project, flow, history)
+    note(f"The windows hold the {count:,} of {len(history.events):,} events that they can reach.")
+
+
+def demo(
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the simulated traffic.")] = 7,
+    seconds: Annotated[float, typer.Option(min=1, max=600, help="How long to stream.")] = 15,
+    folder: Annotated[
+        Path | None,
+        typer.Option("--dir", metavar="DIR", help="Keep the project in this new folder."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate traffic, train on it, and decide it live on real Kafka, Redis and Triton."""
+    from riskstream.cli.output import print_json
+    from riskstream.demo.story import run_demo
+    from riskstream.demo.view import print_summary
+
+    summary = run_demo(seed, seconds, folder)
+    (print_json if as_json else print_summary)(summary)

@@ -1,0 +1,50 @@
+-- One hash per flow: format 1. `coverage.py` is the only caller.
+--   p<partition>  "<wall-clock second> <event time | hold | idle>"
+--   s<series>     the event time from which the series is complete
+-- Returns {series, complete from, cutoff} for each series that has begun.
+
+local FRESH_S = 30
+local key, job = KEYS[1], cjson.decode(ARGV[1])
+local now = tonumber(redis.call('TIME')[1])
+
+local function slowest_partition()
+  local slowest
+  for partition = 0, job.total - 1 do
+    local at, state = string.match(redis.call('HGET', key, 'p' .. partition) or '', '(%d+) (%w+)')
+    if not at or now - at > FRESH_S or state == 'hold' then return nil end
+    if state ~= 'idle' then slowest = math.min(slowest or math.huge, tonumber(state)) end
+  end
+  return slowest
+end
+
+local progress
+if job.reports then
+  for partition, state in pairs(job.reports) do
+    redis.call('HSET', key, 'p' .. partition, now .. ' ' .. state)
+  end
+  progress = slowest_partition()
+  -- A series that a busy worker does not write has a gap from here on, should it come back.
+  for _, name in ipairs(job.begun and redis.call('HKEYS', key) or {}) do
+    if string.sub(name, 1, 1) == 's' and not job.kept[string.sub(name, 2)] then
+      redis.call('HDEL', key, name)
+    end
+  end
+end
+
+local result = {}
+for series, kept in pairs(job.kept) do
+  local since = tonumber(redis.call('HGET', key, 's' .. series))
+  local begun = job.begun and tonumber(job.begun)
+  -- A backfill extends the state only if it reaches the time at which the state begins.
+  if job.filled_until and since and tonumber(job.filled_until) >= since then
+    since = math.min(since, begun)
+  end
+  since = since or begun
+  if since then
+    local cutoff = math.max(progress and progress - kept or 0, 0)
+    since = math.max(since, cutoff)
+    redis.call('HSET', key, 's' .. series, string.format('%d', since))
+    result[#result + 1] = { series, since, cutoff }
+  end
+end
+return result

@@ -1,0 +1,76 @@
+"""How far back Redis's state goes, and when old state may be dropped.
+
+Old events are dropped by event time, behind the slowest partition of the flow. Workers tell
+each other through Redis how far their partitions have come.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from riskstream.columns import Integers, Mask, Numbers
+from riskstream.keyspace import Keyspace, Script
+from riskstream.project.model import Flow, Series
+
+_SCRIPT = Script(Path(__file__).with_name("coverage.lua"))
+_AGREEING_EVENTS = 16
+"""A partition has come as far as the earliest of its last events, so one bad date moves nothing."""
+_ACTIVE_S = 60
+
+
+class Coverage:
+    def __init__(self, keyspace: Keyspace, flow: Flow, cutoffs_us: dict[Series, int]) -> None:
+        """`cutoffs_us` is the store's, and is moved here."""
+        self._keyspace, self._flow, self._cutoffs_us = keyspace, flow, cutoffs_us
+        self._reach_us = {s: max(w.reach_us for w in ws) for s, ws in flow.windows.items()}
+        self._recent: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_AGREEING_EVENTS))
+        self._first_us: list[float] = []
+        """The first times since the last report. A series that Redis lacks begins there."""
+        self._active_at: dict[int, float] = {}
+        self._complete_from_us: dict[Series, float] = {}
+
+    def observe(self, partitions: Integers, times_us: Numbers) -> None:
+        self._first_us += times_us[: _AGREEING_EVENTS - len(self._first_us)].tolist()
+        for partition in np.unique(partitions).tolist():
+            self._recent[partition].extend(times_us[partitions == partition][-_AGREEING_EVENTS:])
+            self._active_at[partition] = time.monotonic()
+
+    def is_complete(self, times_us: Numbers) -> Mask:
+        complete = np.ones(len(times_us), bool)
+        for series, reach_us in self._reach_us.items():
+            complete &= times_us - reach_us >= self._complete_from_us.get(series, np.inf)
+        return complete
+
+    async def report(self, assigned: Collection[int], behind: Collection[int], total: int) -> None:
+        """`behind` are the partitions that have messages waiting, and `total` counts all."""
+        reports = {}
+        for partition in assigned:
+            recent = self._recent[partition]
+            active = time.monotonic() - self._active_at.get(partition, -np.inf) < _ACTIVE_S
+            if len(recent) == _AGREEING_EVENTS and (active or partition in behind):
+                reports[str(partition)] = str(int(min(recent)))
+            else:
+                reports[str(partition)] = "hold" if partition in behind else "idle"
+        begun_us = float(np.median(self._first_us)) if self._first_us else None
+        await self._run({"reports": reports, "total": total}, begun_us)
+        self._first_us.clear()
+
+    async def extend_back(self, first_us: float, last_us: float) -> None:
+        """Records that every event between these times has been added."""
+        await self._run({"filled_until": str(int(last_us))}, first_us)
+
+    async def _run(self, job: Mapping[str, object], begun_us: float | None) -> None:
+        if not self._reach_us:
+            return
+        kept = {s.id: reach + self._flow.lateness_us for s, reach in self._reach_us.items()}
+        begun = False if begun_us is None else str(int(begun_us))
+        request = msgspec.json.encode({**job, "kept": kept, "begun": begun})
+        key = self._keyspace.key(f"coverage:{self._flow.name}")
+        (reply,) = await self._keyspace.run(_SCRIPT, [([key], [request])])
+        by_id = {series.id.encode(): series for series in self._reach_us}
+        self._complete_from_us = {by_id[name]: since for name, since, _ in reply}
+        self._cutoffs_us.update({by_id[name]: cutoff for name, _, cutoff in reply})

@@ -1,0 +1,82 @@
+"""Look-up tables, held in memory and joined as of each event's time."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from riskstream.columns import Column, Numbers, Texts, texts
+from riskstream.errors import InputError
+from riskstream.project.model import Project, Table
+from riskstream.readers.files import read_chunks
+from riskstream.readers.mapping import Document, map_fields
+from riskstream.records import Fault
+
+MAX_ROWS = 5_000_000
+
+
+class TableRows:
+    def __init__(self, table: Table, project: Project) -> None:
+        self.table, self._project = table, project
+        self._versions: dict[str, tuple[list[float], list[tuple[Any, ...] | None]]] = {}
+        self._size = 0
+        if table.file:
+            self._load(table.file)
+
+    def _load(self, file: Path) -> None:
+        present: set[str] = set()
+        for chunk in read_chunks(file):
+            faults = self.add(chunk.documents)
+            lines = [*chunk.unreadable, *((chunk.lines[row], f) for row, f in faults.items())]
+            if lines:
+                line, fault = min(lines, key=lambda pair: pair[0])
+                raise InputError(f"table '{self.table.name}': {file}, line {line}: {fault.message}")
+            present.update(*chunk.documents)
+        for field in self.table.fields.values():
+            if not any({o.path, o.path.split(".")[0]} & present for o in field.origins):
+                path = field.origins[0].path
+                raise InputError(f"table '{self.table.name}': {file} has no column '{path}'")
+
+    def add(
+        self, documents: Sequence[Document], default_us: Sequence[float] | None = None
+    ) -> dict[int, Fault]:
+        """Adds the readable rows. In a table with no time, they count from `default_us`."""
+        table = self.table
+        fields = [table.key, *([table.time] if table.time else []), *table.fields.values()]
+        mapped = map_fields(documents, fields, self._project)
+        if table.time:
+            times_us = mapped.columns[table.time.name].tolist()
+        else:
+            times_us = default_us or [-np.inf] * len(documents)
+        rows = zip(*(mapped.columns[name].tolist() for name in table.fields), strict=True)
+        keys = mapped.columns[table.key.name].tolist()
+        for place, (key, time_us, row) in enumerate(zip(keys, times_us, rows, strict=True)):
+            if place not in mapped.faults:
+                self.put(key, time_us, row)
+        return mapped.faults
+
+    def put(self, key: str, time_us: float, row: tuple[Any, ...] | None) -> None:
+        """No row means that the key was deleted at that time."""
+        if self.table.name == self._project.rates:
+            key = key.upper()
+        times_us, rows = self._versions.setdefault(key, ([], []))
+        place = bisect_right(times_us, time_us)
+        if place and times_us[place - 1] == time_us:
+            rows[place - 1] = row
+            return
+        if self._size >= MAX_ROWS:
+            raise InputError(f"table '{self.table.name}' has more than {MAX_ROWS:,} rows")
+        self._size += 1
+        times_us.insert(place, time_us)
+        rows.insert(place, row)
+
+    def join(self, keys: Texts, times_us: Numbers, name: str) -> Column:
+        field, column = self.table.fields[name], list(self.table.fields).index(name)
+        values: list[Any] = []
+        for key, time_us in zip(keys.tolist(), times_us.tolist(), strict=True):
+            known_us, rows = self._versions.get(key, ((), ()))
+            place = bisect_right(known_us, time_us)
+            values.append(row[column] if place and (row := rows[place - 1]) else None)
+        return texts(values) if field.kind.is_text else np.array(values, np.float64)

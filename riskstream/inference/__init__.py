@@ -1,0 +1,1 @@
+"""Running a model: its scores, and what drove them."""

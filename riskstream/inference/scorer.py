@@ -1,0 +1,38 @@
+"""What scores a batch, and the scorer that needs no server."""
+
+from typing import Protocol
+
+import numpy as np
+import onnxruntime
+
+from riskstream.columns import Numbers
+from riskstream.registry import ONNX_FILE, Matrix, Model
+
+INPUT, OUTPUT = "inputs", "score"
+
+
+class Scorer(Protocol):
+    tier: str
+    cause: str | None
+    """Why this is not Triton."""
+
+    async def score(self, matrix: Matrix) -> Numbers: ...
+
+
+class LocalScorer:
+    tier = "local"
+
+    def __init__(self, model: Model, cause: str | None = None) -> None:
+        self.cause = cause
+        options = onnxruntime.SessionOptions()
+        # More threads would add the trees in another order, and change the last digit.
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            model.files[ONNX_FILE], options, providers=["CPUExecutionProvider"]
+        )
+
+    def run(self, matrix: Matrix) -> Numbers:
+        return np.asarray(self._session.run([OUTPUT], {INPUT: matrix})[0][:, 0], np.float64)
+
+    async def score(self, matrix: Matrix) -> Numbers:
+        return self.run(matrix)

@@ -1,0 +1,109 @@
+"""Scoring on Triton over gRPC."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import numpy as np
+from tritonclient.grpc import InferInput
+from tritonclient.grpc.aio import InferenceServerClient
+from tritonclient.utils import InferenceServerException
+
+from riskstream.columns import Numbers
+from riskstream.errors import ServiceError
+from riskstream.inference.scorer import INPUT, OUTPUT
+from riskstream.registry import ONNX_FILE, Matrix, Model
+
+MAX_BATCH = 4096
+_TIMEOUT_S = 5
+_LOAD_TIMEOUT_S = 120
+
+
+def served_name(model: Model) -> str:
+    """One Triton model per version, named by its content, so a name never changes meaning."""
+    manifest = model.manifest
+    return f"riskstream-{manifest.flow}-{manifest.version}-{manifest.sha256[ONNX_FILE][:12]}"
+
+
+def model_config(model: Model) -> dict[str, Any]:
+    width = len(model.manifest.inputs)
+    return {
+        "backend": "onnxruntime",
+        "max_batch_size": MAX_BATCH,
+        "input": [{"name": INPUT, "data_type": "TYPE_FP32", "dims": [width]}],
+        "output": [{"name": OUTPUT, "data_type": "TYPE_FP32", "dims": [1]}],
+        "dynamic_batching": {},
+        "instance_group": [{"count": 1}],  # On each GPU if there is one, else on the CPU.
+    }
+
+
+@contextmanager
+def _triton_errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except InferenceServerException as error:
+        down = error.status() in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED")
+        raise ServiceError("Triton", address, "no answer" if down else error.message()) from None
+
+
+class Triton:
+    def __init__(self, client: InferenceServerClient, address: str) -> None:
+        self.client, self.address = client, address
+
+
+@asynccontextmanager
+async def open_triton(address: str) -> AsyncIterator[Triton]:
+    options = [
+        ("grpc.max_send_message_length", -1),
+        ("grpc.max_receive_message_length", -1),
+        ("grpc.max_reconnect_backoff_ms", 2000),
+        ("grpc.enable_http_proxy", 0),
+    ]
+    client = InferenceServerClient(address, channel_args=options)
+    try:
+        with _triton_errors(address):
+            await client.is_server_live(client_timeout=_TIMEOUT_S)
+        yield Triton(client, address)
+    finally:
+        await client.close()
+
+
+class TritonScorer:
+    tier = "triton"
+    cause: str | None = None
+
+    def __init__(self, triton: Triton, model: Model) -> None:
+        self._client, self._address = triton.client, triton.address
+        self._model, self._name = model, served_name(model)
+
+    async def load(self) -> None:
+        """Uploads the model unless Triton has it, so the two need share no disk."""
+        with _triton_errors(self._address):
+            if not await self._client.is_model_ready(self._name, "1", client_timeout=_TIMEOUT_S):
+                await self._client.load_model(
+                    self._name,
+                    config=json.dumps(model_config(self._model)),
+                    files={f"file:1/{ONNX_FILE}": self._model.files[ONNX_FILE]},
+                    client_timeout=_LOAD_TIMEOUT_S,
+                )
+        await self._infer(np.zeros((1, len(self._model.manifest.inputs)), np.float32))
+
+    async def score(self, matrix: Matrix) -> Numbers:
+        try:
+            return await self._infer(matrix)
+        except ServiceError:
+            await self.load()  # A Triton that has restarted has forgotten the model.
+            return await self._infer(matrix)
+
+    async def _infer(self, matrix: Matrix) -> Numbers:
+        tensor = InferInput(INPUT, list(matrix.shape), "FP32").set_data_from_numpy(matrix)
+        with _triton_errors(self._address):
+            reply = await self._client.infer(self._name, [tensor], "1", client_timeout=_TIMEOUT_S)
+        try:
+            scores: Numbers = reply.as_numpy(OUTPUT).reshape(len(matrix)).astype(np.float64)
+        except (ValueError, AttributeError):
+            scores = np.array([np.nan])
+        if not ((scores >= 0) & (scores <= 1)).all():
+            raise ServiceError("Triton", self._address, f"{self._name} returned no probabilities")
+        return scores

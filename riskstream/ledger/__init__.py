@@ -1,0 +1,1 @@
+"""First decisions: what makes every delivery of an event get the same answer."""

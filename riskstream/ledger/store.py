@@ -1,0 +1,107 @@
+"""The ledger in Redis: claim an id before counting it, commit its ruling before publishing it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from riskstream.errors import RiskstreamError
+from riskstream.keyspace import Keyspace, Script
+from riskstream.ledger.entries import Context, Ruling
+
+_SCRIPT = Script(Path(__file__).with_name("ledger.lua"))
+MAPPING_BYTES, _CLAIM_BYTES = 4, 12
+"""A claim is a hash of which fields are mapped, then a fingerprint of their values."""
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Ruling).decode
+
+
+@dataclass
+class Claims:
+    undecided: list[int] = field(default_factory=list)
+    """One row for each id that needs a decision."""
+    conflicts: set[int] = field(default_factory=set)
+    decided: dict[bytes, Ruling] = field(default_factory=dict)
+    """By the id's digest."""
+
+
+def _matches(claim: bytes, entry: bytes) -> bool:
+    # Fingerprints of different mappings cannot be compared. An event that is redelivered
+    # after the project file was edited must still get its answer, so the id alone decides.
+    return entry.startswith(claim) or not entry.startswith(claim[:MAPPING_BYTES])
+
+
+class Ledger:
+    def __init__(self, keyspace: Keyspace, flow: str, retention_us: int) -> None:
+        self._keyspace, self._flow, self._ttl_ms = keyspace, flow, retention_us // 1000
+        self.contexts: dict[bytes, Context] = {}
+        """Those of every ruling that has passed through."""
+
+    async def claim(self, digests: Sequence[bytes], claims: Sequence[bytes]) -> Claims:
+        first: dict[bytes, bytes] = {}
+        for digest, claim in zip(digests, claims, strict=True):
+            first.setdefault(digest, claim)
+        entries = first | await self._write("claim", list(first), list(first.values()))
+        result, taken = Claims(), set()
+        for row, (digest, claim) in enumerate(zip(digests, claims, strict=True)):
+            entry = entries[digest]
+            if entry is not claim and not _matches(claim, entry):
+                result.conflicts.add(row)
+            elif len(entry) > _CLAIM_BYTES:
+                result.decided[digest] = _unpack(entry)
+            elif digest not in taken:
+                taken.add(digest)
+                result.undecided.append(row)
+        await self._fetch_contexts(result.decided.values())
+        return result
+
+    async def commit(
+        self, digests: Sequence[bytes], rulings: Sequence[Ruling]
+    ) -> dict[bytes, Ruling]:
+        """Stores the rulings, and returns those of other workers that got there first."""
+        # A context outlives its rulings, and is there before them.
+        for key in {ruling.context for ruling in rulings}:
+            name, ttl_ms = self._context_key(key), self._ttl_ms + 60_000
+            if not await self._keyspace.command("PEXPIRE", name, ttl_ms, "GT"):
+                packed = _encode(self.contexts[key])
+                await self._keyspace.command("SET", name, packed, "PX", ttl_ms, "NX")
+        entries = await self._write("commit", digests, [_pack(ruling) for ruling in rulings])
+        earlier = {digest: _unpack(entry) for digest, entry in entries.items()}
+        await self._fetch_contexts(earlier.values())
+        return earlier
+
+    async def _write(
+        self, job: str, digests: Sequence[bytes], values: Sequence[bytes]
+    ) -> dict[bytes, bytes]:
+        keys = self._keyspace.keys(f"d:{self._flow}", digests)
+        groups = self._keyspace.groups(digests)
+        requests = [
+            (
+                [keys[n] for n in group],
+                [job.encode(), b"%d" % self._ttl_ms, *(values[n] for n in group)],
+            )
+            for group in groups
+        ]
+        replies = zip(groups, await self._keyspace.run(_SCRIPT, requests), strict=True)
+        return {digests[group[place]]: entry for group, found in replies for place, entry in found}
+
+    async def _fetch_contexts(self, rulings: Iterable[Ruling]) -> None:
+        for key in {ruling.context for ruling in rulings} - self.contexts.keys():
+            if not (packed := await self._keyspace.command("GET", self._context_key(key))):
+                raise RiskstreamError(
+                    f"Redis has lost the key {self._context_key(key).decode()}, which earlier "
+                    "decisions need; its maxmemory-policy must be noeviction"
+                )
+            self.contexts[key] = msgspec.msgpack.decode(packed, type=Context)
+
+    def _context_key(self, key: bytes) -> bytes:
+        return self._keyspace.key(f"context:{key.hex()}")
+
+
+def _pack(ruling: Ruling) -> bytes:
+    return ruling.claim + _encode(ruling)
+
+
+def _unpack(entry: bytes) -> Ruling:
+    return _decode(entry[_CLAIM_BYTES:])

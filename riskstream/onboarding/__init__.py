@@ -1,0 +1,1 @@
+"""`init`: from a sample file to a flow in the project file."""

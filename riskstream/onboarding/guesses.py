@@ -1,0 +1,275 @@
+"""Guessing roles, field types and label values from columns' names and contents."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from riskstream.errors import InputError, suggest
+from riskstream.expressions.compiler import RESERVED
+from riskstream.onboarding.profiles import FEW_VALUES, Profile
+from riskstream.privacy import is_secret_name
+from riskstream.project.fields import DEFAULT_BAD, DEFAULT_DECLINED, DEFAULT_GOOD, ROLE_TYPES
+from riskstream.project.model import FieldType, FlowKind
+from riskstream.project.settings import is_name
+
+_ID = r"(_?(id|uuid|key|no|num|number|ref|reference|token|hash|fingerprint))"
+_EVENT = (
+    r"(tx|txn|trx|trans|transaction|payment|charge|auth|authorization|order|event"
+    r"|application|app|loan)"
+)
+# For each role, patterns for a whole name, the most telling first.
+_NAMES: dict[str, tuple[str, ...]] = {
+    "label_time": (
+        r"(.*_)?(label|labell?ed|chargeback|dispute|report|reported|known)_(time|date|at|on)",
+    ),
+    "label": (
+        rf"({_EVENT}_)?(is_?|has_|was_)?(fraud|fraudulent|chargeback|charged_back|default|defaulted|bad)(_(flag|label|ind|bool))?",
+        r"label|target|class|y|loan_status|good_bad|credit_risk",
+        r"(default|delinquent|serious_dlq).*",
+    ),
+    "outcome": (rf"(({_EVENT}|legacy|current|old)_)?(outcome|decision|result|status)",),
+    "id": (
+        rf"(.*_)?{_EVENT}{_ID}",
+        r"id|uuid|ref|reference",
+        r"(.*_)?(object|data|payload)_id",
+        r".*_id",
+    ),
+    "amount": (
+        rf"({_EVENT}_|requested_|billing_)?(amount|amt|amnt)(_?(in_)?(cents|minor|minor_units|usd|eur|gbp|requested|value))?",
+        r".*_amount(_cents|_minor|_value)?|loan|principal",
+    ),
+    "currency": (r"(.*_)?(currency|ccy)(_code)?",),
+    "card": (rf"(.*_)?(card|pan|cc){_ID}?",),
+    "merchant": (
+        rf"(.*_)?(merchant|shop|store|seller|payee){_ID}?",
+        rf"(.*_)?terminal{_ID}?",
+        r"merchant_name",
+    ),
+    "applicant": (rf"(.*_)?(applicant|borrower|member){_ID}",),
+    "customer": (
+        rf"(.*_)?(customer|cust|client|user|account){_ID}",
+        r"customer|client|user|account",
+    ),
+    "device": (rf"(.*_)?device{_ID}", r"device"),
+    "ip": (r"(.*_)?ip(_addr|_address)?",),
+    "phone": (r"(.*_)?(phone|mobile)(_number)?",),
+    "email": (r"(.*_)?e_?mail(_address)?",),
+}
+_NOT_EVENT_TIME = re.compile(
+    r"birth|dob|expir|opened|since|signup|earliest|last_|next_|first_|due|settle"
+)
+_CODES = re.compile(r"(^|_)(mcc|zip|zipcode|postcode|postal|bin|code|type|category|id)$")
+_PERSONAL = re.compile(
+    r"^((first|last|full|sur|given|family)_?)?name$|^(first|last|ssn|street|address|iban)$"
+)
+_HINDSIGHT = re.compile(
+    r"(^|_)(fraud|chargeback|dispute|label)(_(scenario|type|kind|reason|amount|code))?$"
+)
+_PROTECTED = re.compile(
+    r"(^|_)(sex|gender|race|ethnicity|religion|nationality|marriage|marital|disability)(_|$)"
+    r"|^((applicant|customer|person|borrower)_)?age(_years)?$"
+)
+
+
+@dataclass
+class Guess:
+    roles: dict[str, Profile] = field(default_factory=dict)
+    time_formats: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, tuple[FieldType, str]] = field(default_factory=dict)
+    """By name: the type and the path."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By path: why."""
+    protected: list[str] = field(default_factory=list)
+    bad: list[str] = field(default_factory=list)
+    good: list[str] = field(default_factory=list)
+    blank_is_unknown: bool = False
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has settled, in place of a guess."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ignore: Collection[str] = ()
+    bad: Sequence[str] = ()
+    good: Sequence[str] = ()
+    time_format: str | None = None
+
+
+def guess_flow(profiles: Mapping[str, Profile], kind: FlowKind, choices: Choices) -> Guess:
+    for path in [*choices.roles.values(), *choices.ignore]:
+        if path not in profiles:
+            raise InputError(f"the file has no column '{path}'{suggest(path, profiles)}")
+    guess = Guess({role: profiles[path] for role, path in choices.roles.items()})
+    guess.left_out = {path: "a secret, never read" for path in profiles if is_secret_name(path)}
+    guess.left_out |= dict.fromkeys(choices.ignore, "ignored, as asked")
+    free = [
+        p for p in profiles.values() if p.path not in {*guess.left_out, *choices.roles.values()}
+    ]
+    _guess_roles(guess, free, kind, choices)
+    for role, profile in guess.roles.items():
+        if profile.holds_cards and role != "card":
+            raise InputError(f"'{profile.path}' holds card numbers, so it can only be the card")
+    _settle_times(guess, choices)
+    _settle_labels(guess, kind, choices)
+    if (amount := guess.roles.get("amount")) and not amount.is_number:
+        raise InputError(
+            f"the amounts in '{amount.path}' are not plain numbers like 1200.50; "
+            "export them without currency signs or thousands separators, and with a decimal point"
+        )
+    for profile in free:
+        _guess_field(guess, profile, kind)
+    return guess
+
+
+def _fits(role: str, profile: Profile, kind: FlowKind) -> bool:
+    values = {value.casefold() for value in profile.counts or () if value}
+    if not profile.sample or (profile.holds_cards and role != "card"):
+        return False
+    match role:
+        case "id":
+            return profile.is_unique and (kind == "credit" or not _has_entity_name(profile))
+        case "label":
+            return profile.counts is not None and len(values) <= 12
+        case "label_time":
+            return bool(profile.time_formats)
+        case "outcome":
+            return bool(values & set(DEFAULT_DECLINED))
+        case "amount" | "currency":
+            return True
+    # A yes or no, or a few kinds, is a fact about the event and not somebody's identity.
+    is_flag = profile.is_truth or (bool(values) and values <= {"0", "1"})
+    is_named_id = bool(re.fullmatch(rf".+{_ID}", profile.words))
+    return not is_flag and (is_named_id or profile.distinct > 5 or profile.rows_sampled <= 100)
+
+
+def _has_entity_name(profile: Profile) -> bool:
+    entities = (
+        patterns for role, patterns in _NAMES.items() if ROLE_TYPES.get(role, "card") == "card"
+    )
+    return any(re.fullmatch(p, profile.words) for patterns in entities for p in patterns)
+
+
+def _guess_roles(guess: Guess, free: list[Profile], kind: FlowKind, choices: Choices) -> None:
+    def assign(role: str, profile: Profile | None) -> bool:
+        if role in guess.roles or not profile:
+            return False
+        guess.roles[role] = profile
+        free.remove(profile)
+        return True
+
+    assign("card", next((profile for profile in free if profile.holds_cards), None))
+    for role, patterns in _NAMES.items():
+        named = (p for pattern in patterns for p in free if re.fullmatch(pattern, p.words))
+        assign(role, next((profile for profile in named if _fits(role, profile, kind)), None))
+    times = [p for p in free if p.time_formats and not _NOT_EVENT_TIME.search(p.words)]
+    assign("time", max(times, key=lambda p: (p.has_time_of_day, len(p.sample)), default=None))
+    wants_label = bool(choices.bad or choices.good)
+    last = free[-1] if free and free[-1].counts and (wants_label or kind == "credit") else None
+    if last and (wants_label or last.distinct == 2) and assign("label", last):
+        guess.remarks.append(
+            f"No column is named like a label, so the last, {last.path}, is taken."
+        )
+    owner = "card" if kind == "payments" else "applicant"
+    if owner not in guess.roles and "customer" in guess.roles and "customer" not in choices.roles:
+        guess.roles[owner] = guess.roles.pop("customer")
+        guess.remarks.append(
+            f"No column names the {owner}, so {guess.roles[owner].path} stands for it."
+        )
+    order = [*ROLE_TYPES, *guess.roles]
+    guess.roles = {role: guess.roles[role] for role in sorted(guess.roles, key=order.index)}
+
+
+def _settle_times(guess: Guess, choices: Choices) -> None:
+    for role in ("time", "label_time"):
+        if not (profile := guess.roles.get(role)):
+            continue
+        formats = profile.time_formats
+        if choices.time_format and (role == "time" or len(formats) != 1):
+            formats = [choices.time_format]
+        if len(formats) > 1:
+            raise InputError(
+                f"the dates in '{profile.path}', like {profile.sample[0]}, could be {formats[0]} "
+                f"or {formats[1]}; say which with --time-format '{formats[0]}'"
+            )
+        if not formats and not profile.is_number:
+            raise InputError(f"cannot read the times in '{profile.path}'; pass --time-format")
+        if formats and formats[0]:
+            guess.time_formats[role] = formats[0]
+
+
+def _settle_labels(guess: Guess, kind: FlowKind, choices: Choices) -> None:
+    if not (profile := guess.roles.get("label")):
+        if choices.bad or choices.good:
+            raise InputError("--bad and --good need a label; name it with --map label=COLUMN")
+        return
+    if profile.counts is None:
+        raise InputError(f"'{profile.path}' has more than {FEW_VALUES} values, so it is no label")
+    values = {value.casefold(): value for value, _ in profile.counts.most_common() if value}
+    bad, good = (
+        [value.strip().casefold() for value in side] for side in (choices.bad, choices.good)
+    )
+    for value in [*bad, *good]:
+        if value not in values and len(values) > 1:
+            raise InputError(
+                f"'{profile.path}' has no value '{value}'{suggest(value, values.values())}"
+            )
+    listed = f"the label '{profile.path}' has the values {', '.join(map(repr, values.values()))}"
+    if len(values) > 2 and not (bad and good):
+        raise InputError(f"{listed}; name the bad ones with --bad and the good ones with --good")
+    if not bad and not good:
+        bad, good = (
+            [v for v in values if v in DEFAULT_BAD],
+            [v for v in values if v in DEFAULT_GOOD],
+        )
+        if len(bad) + len(good) < len(values) or len(bad) > 1 or len(good) > 1:
+            raise InputError(f"{listed}; name the bad one with --bad")
+    bad, good = (
+        bad or [v for v in values if v not in good],
+        good or [v for v in values if v not in bad],
+    )
+    guess.bad, guess.good = ([values.get(value, value) for value in side] for side in (bad, good))
+    # Where good events are spelled out, a blank can only mean that nobody knows.
+    guess.blank_is_unknown = kind == "payments" and bool(good) and "outcome" not in guess.roles
+    guess.blank_is_unknown &= None in profile.counts
+    n_bad, n_good = (sum(profile.counts[v] for v in side) for side in (guess.bad, guess.good))
+    if good and n_bad > n_good:
+        guess.remarks.append(
+            f"Most labels count as bad. If {guess.good[0]} means bad, pass --bad {guess.good[0]}."
+        )
+
+
+def _guess_field(guess: Guess, profile: Profile, kind: FlowKind) -> None:
+    type_, why = _field_type(profile)
+    if not type_:
+        guess.left_out[profile.path] = why
+        return
+    name = profile.path if is_name(profile.path) else re.sub(r"[^a-z0-9_]", "", profile.words)[:56]
+    name = name if is_name(name) else f"field_{name}"
+    while name in {*RESERVED, *ROLE_TYPES, *guess.roles, *guess.fields}:
+        name += "_"
+    guess.fields[name] = (type_, profile.path)
+    if kind == "credit" and _PROTECTED.search(profile.words):
+        guess.protected.append(name)
+
+
+def _field_type(profile: Profile) -> tuple[FieldType | None, str]:
+    if not profile.sample:
+        return None, "empty in the first rows"
+    if profile.holds_cards or _PERSONAL.search(profile.words):
+        return None, "personal data"
+    if _HINDSIGHT.search(profile.words):
+        return None, "it seems to be known only afterwards"
+    if profile.time_formats:
+        return None, "a second time; as a field of type time, features can use it"
+    if profile.is_truth:
+        return "boolean", ""
+    is_index = re.fullmatch(r"(column|unnamed)_[01]|index|row(_?(no|number))?", profile.words)
+    if profile.is_number and not (
+        is_index or _CODES.search(profile.words) or profile.has_leading_zeros
+    ):
+        return "number", ""
+    if profile.distinct > max(FEW_VALUES, min(2000, len(profile.sample) // 20)) or is_index:
+        return None, "too many different values for a category"
+    return "category", ""

@@ -1,0 +1,1 @@
+"""Deciding events, a batch at a time."""

@@ -1,0 +1,151 @@
+"""From events with their features to rulings. Live traffic and files both come through here."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from riskstream.columns import Numbers
+from riskstream.inference.explainer import Explainer
+from riskstream.inference.scorer import Scorer
+from riskstream.ledger.entries import Context, RuleNote, Ruling, TermNote
+from riskstream.ledger.store import MAPPING_BYTES
+from riskstream.policy import Judgement, Policy
+from riskstream.project.features import digest
+from riskstream.project.model import Flow, Project
+from riskstream.readers.events import Events, fingerprints
+from riskstream.records import OUTCOMES, Timings
+from riskstream.registry import Matrix, Model, encode_inputs
+from riskstream.times import now_us
+
+MAX_DRIVERS = 4
+INVALID_EVENT = "invalid_event"
+
+
+@dataclass(frozen=True)
+class Serving:
+    model: Model
+    scorer: Scorer
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.timings = Timings()
+        self._last = time.perf_counter()
+
+    def lap(self) -> float:
+        """Milliseconds since the last lap."""
+        before, self._last = self._last, time.perf_counter()
+        return round((self._last - before) * 1000, 3)
+
+
+def claims_of(project: Project, flow: Flow, events: Events) -> list[bytes]:
+    """What each event says, in short: its id may be used again only with the same claim."""
+    fields = sorted((field.name, field.type) for field in flow.fields.values())
+    mapping = bytes.fromhex(digest(project.hash_card.key_id, *fields))[:MAPPING_BYTES]
+    return [mapping + fingerprint for fingerprint in fingerprints(events, list(flow.fields))]
+
+
+class Decider:
+    def __init__(self, project: Project, flow: Flow, serving: Serving | None) -> None:
+        self._flow, self._serving = flow, serving
+        self._explainer = Explainer(serving.model) if serving else None
+        self.policy = Policy(project, flow, serving.model.manifest.thresholds if serving else {})
+        terms = [TermNote(name, term.description) for name, term in flow.terms.items()]
+        self._places = {term.name: place for place, term in enumerate(terms)}
+        self._missing = {f"{name} is missing": place for name, place in self._places.items()}
+        self._context = Context(
+            model=serving.model.name if serving else None,
+            policy=self.policy.version,
+            tier=serving.scorer.tier if serving else "rules",
+            tier_cause=serving.scorer.cause if serving else "no_model",
+            mode=flow.mode,
+            rules=tuple(
+                RuleNote(r.name, r.then, r.reason, r.customer_safe, r.shadow) for r in flow.rules
+            ),
+            terms=tuple(terms),
+            features=flow.computed,
+        )
+        invalid = Context(None, self.policy.version, "rules", INVALID_EVENT, flow.mode)
+        self._key, self._invalid_key = self._context.key(), invalid.key()
+        self.contexts = {self._key: self._context, self._invalid_key: invalid}
+
+    async def decide(
+        self, events: Events, claims: Sequence[bytes], watch: Stopwatch
+    ) -> list[Ruling]:
+        matrix, scores = await self.score(events)
+        watch.timings.score_ms = watch.lap()
+        judgement = self.policy.judge(events.columns, scores)
+        drivers = await self._drivers(matrix, judgement)
+        rulings = self._rulings(events, claims, scores, judgement)
+        for row, found in drivers.items():
+            rulings[row].drivers = found
+        watch.timings.policy_ms = watch.lap()
+        return rulings
+
+    def decide_invalid(self, claim: bytes) -> Ruling:
+        assert self._flow.on_invalid
+        outcome = OUTCOMES.index(self._flow.on_invalid)
+        return Ruling(self._invalid_key, claim, now_us(), outcome, None, False, False)
+
+    async def score(self, events: Events) -> tuple[Matrix, Numbers]:
+        if not self._serving:
+            return np.empty((len(events), 0), np.float32), np.full(len(events), np.nan)
+        matrix = encode_inputs(self._serving.model.manifest.inputs, events.columns, len(events))
+        # Rounded before it meets a threshold, so that the record shows the value that counted.
+        return matrix, np.round(await self._serving.scorer.score(matrix), 10)
+
+    async def _drivers(
+        self, matrix: Matrix, judgement: Judgement
+    ) -> dict[int, list[tuple[int, int]]]:
+        rows = np.flatnonzero(judgement.by_score)
+        if not self._serving or not self._explainer or not len(rows):
+            return {}
+        # In a thread, since a batch full of declines would hold up the other flows.
+        shares = await asyncio.to_thread(self._explainer.contributions, matrix[rows])
+        shares = np.round(shares[:, :-1] * 10_000).astype(np.int64)
+        places = [self._places[item.name] for item in self._serving.model.manifest.inputs]
+        largest = np.argsort(-shares, axis=1, kind="stable")[:, :MAX_DRIVERS]
+        return {
+            row: [(places[column], own[column]) for column in columns if own[column] > 0]
+            for row, own, columns in zip(
+                rows.tolist(), shares.tolist(), largest.tolist(), strict=True
+            )
+        }
+
+    def _rulings(
+        self, events: Events, claims: Sequence[bytes], scores: Numbers, judgement: Judgement
+    ) -> list[Ruling]:
+        key, now, outcomes = self._key, now_us(), judgement.outcomes.tolist()
+        stated = scores.tolist() if self._serving else [None] * len(events)
+        rulings = [
+            Ruling(key, claim, now, outcome, score, False, True, features)
+            for claim, outcome, score, features in zip(
+                claims, outcomes, stated, _compact_rows(events, self._flow.computed), strict=True
+            )
+        ]
+        for row, fired in judgement.fired.items():
+            rulings[row].fired = fired
+        for row, failed in judgement.failed.items():
+            rulings[row].failed = [(rule, self._missing.get(why, why)) for rule, why in failed]
+        return rulings
+
+
+def _compact_rows(events: Events, names: Sequence[str]) -> list[list[int | float | str | None]]:
+    """Whole numbers become ints, which take a ninth of the room of floats in the ledger."""
+    columns = [events.columns[name] for name in names]
+    numbers = np.full((len(events), len(names)), np.nan)
+    for place, column in enumerate(columns):
+        if column.dtype != object:
+            numbers[:, place] = column
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53)
+    fractional = ~whole & ~np.isnan(numbers)
+    cells = np.full(numbers.shape, None)
+    cells[whole], cells[fractional] = numbers[whole].astype(np.int64), numbers[fractional]
+    for place, column in enumerate(columns):
+        if column.dtype == object:
+            cells[:, place] = column
+    rows: list[list[int | float | str | None]] = cells.tolist()
+    return rows

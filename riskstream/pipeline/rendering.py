@@ -1,0 +1,94 @@
+"""From a ruling to its public records. A first delivery and a repeated one take the same path."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from riskstream.ledger.entries import Context, Ruling
+from riskstream.pipeline.decider import INVALID_EVENT
+from riskstream.project.model import Flow
+from riskstream.readers.events import Events, as_rows
+from riskstream.records import OUTCOMES, Decision, Reason, RuleResult, Value
+from riskstream.times import format_time
+
+Values = dict[str, Value]
+_INVALID = Reason(INVALID_EVENT, "The event is malformed; its dead letter says how", False)
+_HIGH_SCORE = Reason("score", "The score reached the threshold, but no input raised it", False)
+
+
+def render(
+    flow: Flow,
+    events: Events,
+    rulings: Sequence[Ruling],
+    contexts: Mapping[bytes, Context],
+    recorded: bool,
+) -> Iterator[tuple[Decision, Values, Values]]:
+    """Each event's decision, fields and features."""
+    names = list(flow.fields)
+    rows = as_rows(events.as_sent, names, flow.terms, len(events))
+    times = {moment: format_time(moment) for moment in {ruling.decided_us for ruling in rulings}}
+    for event_id, digest, row, ruling in zip(
+        events.ids, events.digests, rows, rulings, strict=True
+    ):
+        context = contexts[ruling.context]
+        fields: Values = dict(zip(names, row, strict=True))
+        features: Values = dict(zip(context.features, ruling.features, strict=True))
+        event_time = fields.get("time")
+        decision = Decision(
+            decision_id=(digest[:8] + ruling.claim[-8:]).hex(),
+            flow=flow.name,
+            event_id=event_id,
+            event_time=event_time if isinstance(event_time, str) else None,
+            decided_at=times[ruling.decided_us],
+            outcome=OUTCOMES[ruling.outcome],
+            score=ruling.score,
+            reasons=_reasons(ruling, context, fields | features) if ruling.outcome else [],
+            model=context.model,
+            policy=context.policy,
+            tier=context.tier,
+            mode=context.mode,
+            late=ruling.late,
+            recorded=recorded,
+        )
+        yield decision, fields, features
+
+
+def rule_results(ruling: Ruling, context: Context) -> list[RuleResult]:
+    results = []
+    for place in ruling.fired or ():
+        rule = context.rules[place]
+        results.append(RuleResult(rule.name, "fired", rule.then, rule.shadow))
+    for place, cause in ruling.failed or ():
+        rule = context.rules[place]
+        error = cause if isinstance(cause, str) else f"{context.terms[cause].name} is missing"
+        results.append(RuleResult(rule.name, "failed", rule.then, rule.shadow, error))
+    return results
+
+
+def _reasons(ruling: Ruling, context: Context, values: Values) -> list[Reason]:
+    """The rules that fired, the most severe first, then the inputs that raised the score."""
+    if context.tier_cause == INVALID_EVENT:
+        return [_INVALID]
+    rules = (context.rules[place] for place in ruling.fired or ())
+    reasons = [
+        Reason(rule.name, rule.reason, rule.customer_safe)
+        for rule in sorted(rules, key=lambda rule: -OUTCOMES.index(rule.then))
+        if rule.then != "approve" and not rule.shadow
+    ]
+    for place, share in ruling.drivers or ():
+        term = context.terms[place]
+        text = f"Raised the risk: {term.description} ({_spoken(values.get(term.name))})"
+        reasons.append(Reason(term.name, text, False, share / 10_000))
+    return reasons or [_HIGH_SCORE]
+
+
+def _spoken(value: Value) -> str:
+    if value is None or value != value:
+        return "missing"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    if abs(value) < 1:
+        return np.format_float_positional(value, 3, fractional=False, trim="-")
+    return f"{value:,.2f}".removesuffix(".00")

@@ -1,0 +1,80 @@
+"""Events held as columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+import msgspec
+import numpy as np
+
+from riskstream.columns import Column, Columns, Integers
+from riskstream.expressions.values import Kind
+from riskstream.project.model import Term
+from riskstream.records import Value
+from riskstream.times import format_times
+
+SENT_AMOUNT = "<amount as sent>"
+"""The column that keeps the amount once `amount` holds it in the project's currency."""
+
+
+@dataclass(frozen=True)
+class Events:
+    ids: list[str]
+    columns: Columns
+    _digests: list[bytes] = field(default_factory=list, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def digests(self) -> list[bytes]:
+        """Sixteen bytes that stand for each id in Redis, however long the id is."""
+        if not self._digests:
+            self._digests.extend(blake2b(i.encode(), digest_size=16).digest() for i in self.ids)
+        return self._digests
+
+    def take(self, rows: Sequence[int] | Integers) -> "Events":
+        rows = np.asarray(rows, np.int64)
+        places = rows.tolist()
+        return Events(
+            list(map(self.ids.__getitem__, places)),
+            {name: column[rows] for name, column in self.columns.items()},
+            list(map(self._digests.__getitem__, places)) if self._digests else [],
+        )
+
+    def with_columns(self, more: Columns) -> "Events":
+        return Events(self.ids, {**self.columns, **more}, self._digests)
+
+    @property
+    def as_sent(self) -> Columns:
+        if SENT_AMOUNT not in self.columns:
+            return self.columns
+        return {**self.columns, "amount": self.columns[SENT_AMOUNT]}
+
+    @staticmethod
+    def concatenate(parts: Sequence["Events"]) -> "Events":
+        columns = {n: np.concatenate([p.columns[n] for p in parts]) for n in parts[0].columns}
+        return Events([event_id for part in parts for event_id in part.ids], columns)
+
+
+def as_values(column: Column, kind: Kind) -> Sequence[Value]:
+    """A column as the values of a record. NaN stays, since it is encoded as null."""
+    if kind is Kind.TIME:
+        return format_times(column)
+    values: list[Value] = column.tolist()
+    if kind is Kind.TRUTH:
+        return [None if value != value else value == 1 for value in values]
+    return values
+
+
+def as_rows(
+    columns: Columns, names: Sequence[str], terms: Mapping[str, Term], size: int
+) -> list[tuple[Value, ...]]:
+    values = [as_values(columns[name], terms[name].kind) for name in names]
+    return list(zip(*values, strict=True)) if names else [()] * size
+
+
+def fingerprints(events: Events, names: Sequence[str]) -> list[bytes]:
+    """Eight bytes per event that differ when any of these fields does."""
+    rows = zip(events.ids, *(events.as_sent[name].tolist() for name in sorted(names)), strict=True)
+    return [blake2b(row, digest_size=8).digest() for row in map(msgspec.json.encode, rows)]

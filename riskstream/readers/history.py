@@ -1,0 +1,180 @@
+"""A file of past events: in time order, each once, with its labels."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from riskstream.columns import Integers, Numbers, is_missing
+from riskstream.errors import InputError, suggest
+from riskstream.project.model import Field, Flow, Project
+from riskstream.readers.events import Events, fingerprints
+from riskstream.readers.files import Chunk
+from riskstream.readers.labels import Versions, versions_in_columns
+from riskstream.readers.mapping import Document, accepted, map_fields
+from riskstream.records import Fault
+from riskstream.telemetry import note, warn
+
+Enrich = Callable[[Events], tuple[Events, dict[int, Fault]]]
+CONFLICT = Fault("conflicting_id", None, "this id was already used for a different event")
+_FAULTS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class History:
+    events: Events
+    versions: Versions
+    has_ids: bool
+    """False if the ids are only the rows' numbers."""
+
+    @property
+    def times_us(self) -> Numbers:
+        """All zero in a flow with no time."""
+        return self.events.columns.get("time", np.zeros(len(self.events)))
+
+    def states(self, flow: Flow, as_of_us: float | None = None) -> Integers:
+        """As known at a moment. By default every label counts, and time stops at the last event."""
+        known_by_us = np.inf if as_of_us is None else as_of_us
+        now_us = self.times_us[-1] if as_of_us is None else as_of_us
+        maturity_us = flow.labelling.maturity_us
+        if "time" not in flow.fields:  # With no ages to go by, a file is taken to be mature.
+            now_us = np.inf
+        matured = np.zeros(len(self.events), bool)
+        if maturity_us is not None:
+            matured = self.times_us + maturity_us <= now_us
+        return self.versions.states(matured, known_by_us)
+
+    def with_versions(self, more: Versions) -> "History":
+        return replace(self, versions=Versions.concatenate([self.versions, more]))
+
+    def rows_between(self, from_us: int | None, until_us: int | None) -> Integers:
+        if "time" not in self.events.columns and (from_us, until_us) != (None, None):
+            raise InputError("--from and --until need a flow with a time role")
+        low, high = (
+            -np.inf if from_us is None else from_us,
+            np.inf if until_us is None else until_us,
+        )
+        rows = np.flatnonzero((self.times_us >= low) & (self.times_us < high))
+        if not len(rows):
+            first, last = (np.datetime64(int(t), "us") for t in self.times_us[[0, -1]])
+            raise InputError(f"no event is in that period; they run from {first}Z to {last}Z")
+        return rows
+
+
+def has_path(documents: Sequence[Document], field: Field) -> bool:
+    """Whether the documents have a place for the field, even an empty one."""
+
+    def has(node: Any, keys: list[str]) -> bool:
+        if not keys or isinstance(node, list):
+            return True
+        return isinstance(node, dict) and keys[0] in node and has(node[keys[0]], keys[1:])
+
+    paths = [(origin.path, origin.path.split(".")) for origin in field.origins]
+    return any(path in d or has(d, keys) for d in documents for path, keys in paths)
+
+
+def read_history(
+    project: Project, flow: Flow, chunks: Iterable[Chunk], name: str, enrich: Enrich
+) -> History:
+    """Rows that cannot be used are reported and left out. `name` names the file in messages."""
+    fields = [*flow.fields.values(), *flow.labelling.fields]
+    parts: list[Events] = []
+    lines, aside, skipped = [], [], 0
+    identity, absent, columns = flow.id, {field.name: field for field in fields}, set[str]()
+    for chunk in chunks:
+        aside += chunk.unreadable
+        kept = np.flatnonzero(accepted(chunk.documents, flow)).tolist()
+        skipped += len(chunk.documents) - len(kept)
+        if not (documents := [chunk.documents[row] for row in kept]):
+            continue
+        if not parts and not has_path(documents, identity := flow.message_id):
+            identity = None
+        columns.update(documents[0])
+        absent = {n: field for n, field in absent.items() if not has_path(documents, field)}
+        mapped = map_fields(documents, [*fields, *([identity] if identity else [])], project)
+        numbers = (str(chunk.numbers[row]) for row in kept)
+        ids = mapped.columns.pop("id").tolist() if identity else list(numbers)
+        events, faults = enrich(Events(ids, mapped.columns))
+        faults |= mapped.faults
+        aside += [(chunk.lines[kept[row]], fault) for row, fault in faults.items()]
+        usable = [row for row in range(len(kept)) if row not in faults]
+        parts.append(events.take(usable) if faults else events)
+        lines += [chunk.lines[kept[row]] for row in usable]
+
+    if parts:
+        _report_absent(flow, absent.values(), columns, name)
+    if flow.id and not identity:
+        warn(f"{name} has no '{flow.id.origins[0].path}', so each id is its row's number")
+    if not lines:
+        why = "; ".join(f"line {line}: {fault.message}" for line, fault in sorted_faults(aside)[:3])
+        raise InputError(f"{name} has no usable row: {why or 'the accept filter skips them all'}")
+    events = Events.concatenate(parts)
+    order = np.argsort(events.columns.get("time", np.zeros(len(events))), kind="stable")
+    unique = _without_repeats(flow, events.take(order), np.array(lines)[order], aside, name)
+    report_faults(name, aside)
+    if skipped:
+        note(f"{name}: {skipped:,} rows were skipped by the accept filter")
+    return History(*unique, has_ids=identity is not None)
+
+
+def _without_repeats(
+    flow: Flow, events: Events, lines: Integers, aside: list[tuple[int, Fault]], name: str
+) -> tuple[Events, Versions]:
+    times_us = events.columns.get("time", np.zeros(len(events)))
+    versions = versions_in_columns(flow.labelling, events.columns, times_us)
+    _report_odd_labels(flow, events, name)
+    hindsight = {field.name for field in flow.labelling.fields}
+    events = Events(events.ids, {n: c for n, c in events.columns.items() if n not in hindsight})
+    if len(set(events.ids)) == len(events):
+        return events, versions
+    firsts: dict[str, int] = {}
+    first = np.array([firsts.setdefault(id_, row) for row, id_ in enumerate(events.ids)])
+    prints = np.array(fingerprints(events, list(flow.fields)))
+    conflicts, kept = prints != prints[first], first == np.arange(len(events))
+    aside += [(line, CONFLICT) for line in lines[conflicts].tolist()]
+    if repeats := int((~kept & ~conflicts).sum()):
+        note(f"{name}: {repeats:,} rows repeat an earlier one and count once")
+    versions = versions.take(np.flatnonzero(~conflicts[versions.event]))
+    versions = replace(versions, event=(np.cumsum(kept) - 1)[first[versions.event]])
+    return events.take(np.flatnonzero(kept)), versions
+
+
+def _report_absent(flow: Flow, absent: Iterable[Field], columns: set[str], name: str) -> None:
+    for field in absent:
+        path = field.origins[0].path
+        problem = f"{name} has no '{path}' for the flow's {field.name}{suggest(path, columns)}"
+        if field.required:
+            raise InputError(problem)
+        if field.name in flow.fields or (field.name == "label" and flow_uses_labels(flow)):
+            warn(problem)
+
+
+def flow_uses_labels(flow: Flow) -> bool:
+    return any(window.uses_labels for windows in flow.windows.values() for window in windows)
+
+
+def _report_odd_labels(flow: Flow, events: Events, name: str) -> None:
+    if (labels := events.columns.get("label")) is None:
+        return
+    known = flow.labelling.bad | flow.labelling.good
+    counts = Counter(labels[~is_missing(labels)].tolist())
+    if odd := [(value, n) for value, n in counts.most_common() if value.casefold() not in known]:
+        examples = ", ".join(repr(value[:30]) for value, _ in odd[:4])
+        total = sum(n for _, n in odd)
+        note(f"{name}: {total:,} labels are neither bad nor good, so unknown ({examples})")
+
+
+def sorted_faults(faults: Iterable[tuple[int, Fault]]) -> list[tuple[int, Fault]]:
+    return sorted(faults, key=lambda pair: pair[0])
+
+
+def report_faults(name: str, faults: Sequence[tuple[int, Fault]]) -> None:
+    if not faults:
+        return
+    shown = [f"  line {line}: {f.message}" for line, f in sorted_faults(faults)[:_FAULTS_SHOWN]]
+    if len(faults) > _FAULTS_SHOWN:
+        kinds = Counter(f"{f.code} in {f.field}" if f.field else f.code for _, f in faults)
+        shown.append("  in all: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.most_common(8)))
+    warn("\n".join([f"{name}: {len(faults):,} row(s) set aside", *shown]))

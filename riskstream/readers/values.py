@@ -1,0 +1,166 @@
+"""Reading one field's values. Files and messages share this, so they cannot disagree."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from riskstream.columns import Column, Numbers, texts
+from riskstream.privacy import mask_long_numbers
+from riskstream.project.fields import EPOCH_UNITS
+from riskstream.project.model import Field, Origin, Project
+from riskstream.records import Fault
+from riskstream.times import to_us
+
+MAX_TEXT_LENGTH = 256
+MAX_NUMBER = 1e30
+"""Models compute in 32-bit floats, which end near 3e38."""
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."})
+TRUTHS = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "1": 1.0, "1.0": 1.0} | {
+    "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0, "0": 0.0, "0.0": 0.0,
+}  # fmt: skip
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+_SPREADSHEET_ROUNDED = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]{2}")
+_JSON_NAMES = {dict: "an object", list: "an array", bool: "true or false"}
+
+
+class UnreadableError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def _show(value: object) -> str:
+    if type(value) in _JSON_NAMES:
+        return _JSON_NAMES[type(value)]
+    text = mask_long_numbers(str(value)[:200])
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def read_number(value: object) -> float:
+    if isinstance(value, str):
+        if not _NUMBER.fullmatch(value := value.strip()):
+            if value.lower() in MISSING_WORDS:
+                return math.nan
+            raise UnreadableError("wrong_type", f"expected a number, got {_show(value)}")
+    elif isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise UnreadableError("wrong_type", f"expected a number, got {_show(value)}")
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise UnreadableError("not_finite", f"expected a finite number, got {value}")
+    if abs(value if isinstance(value, int) else float(value)) > MAX_NUMBER:
+        raise UnreadableError("out_of_range", f"the number is beyond ±{MAX_NUMBER:g}")
+    return float(value)
+
+
+def read_truth(value: object) -> float:
+    word = str(value).strip().lower()
+    if word in TRUTHS:
+        return TRUTHS[word]
+    if isinstance(value, str) and word in MISSING_WORDS:
+        return math.nan
+    raise UnreadableError("wrong_type", f"expected true or false, got {_show(value)}")
+
+
+def read_text(value: object) -> str | None:
+    """The number 7, the number 7.0 and the text "7.0" are all "7"."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UnreadableError("not_finite", f"expected text or a finite number, got {value}")
+    if isinstance(value, float) and abs(value) > 2**53:
+        raise UnreadableError("wrong_type", "this number has lost digits; send it as a string")
+    if isinstance(value, dict | list | bytes):
+        raise UnreadableError("wrong_type", f"expected text or a number, got {_show(value)}")
+    text = str(value).strip()
+    if len(text) > MAX_TEXT_LENGTH:
+        raise UnreadableError("too_long", f"it is longer than {MAX_TEXT_LENGTH} characters")
+    if "." in text:
+        if whole := _WHOLE_WITH_POINT.fullmatch(text):
+            return whole[1]
+        if _SPREADSHEET_ROUNDED.fullmatch(text):
+            raise UnreadableError("wrong_type", "this number has lost digits; export it as text")
+    return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text or None
+
+
+def read_time(value: object, time_format: str | None, zone: tzinfo) -> float:
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])  # noqa: DTZ001
+        return to_us(moment, zone)
+    if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
+        raise UnreadableError("wrong_type", f"expected a time, got {_show(value)}")
+    text = str(value).strip()
+    if time_format and time_format not in EPOCH_UNITS:
+        try:
+            return to_us(datetime.strptime(text, time_format), zone)  # noqa: DTZ007
+        except ValueError:
+            pass  # Live messages often use RFC 3339 where the history file had a pattern.
+    elif not isinstance(value, str) or _NUMBER.fullmatch(text):
+        number = read_number(value)
+        # Seconds reach 1e11 only in the year 5138, so the size of the number tells its unit.
+        guess = next((unit for unit in (1e6, 1e3, 1.0) if abs(number) * unit < 1e17), 1e-3)
+        return round(number * EPOCH_UNITS.get(time_format or "", guess))
+    try:
+        if text.endswith((" UTC", "z")):
+            return to_us(datetime.fromisoformat(text.removesuffix(" UTC").rstrip("z")), UTC)
+        return to_us(datetime.fromisoformat(text), zone)
+    except ValueError:
+        if text.lower() in MISSING_WORDS:
+            return math.nan
+    expected = time_format or "2025-03-01T14:30:00Z"
+    raise UnreadableError("invalid_time", f"{_show(value)} is not a real time like {expected}")
+
+
+def read_column(
+    values: list[Any], field: Field, origin: Origin, project: Project
+) -> tuple[Column, dict[int, Fault]]:
+    """The values as a column, and a fault for each that is unreadable. Those become missing."""
+    types = set(map(type, values))
+    if field.type == "number" and types <= {int, float}:
+        try:
+            numbers: Numbers = np.array(values, np.float64)
+            if (np.abs(numbers) <= MAX_NUMBER).all():
+                return numbers, {}
+        except OverflowError:
+            pass
+    read, blank = _reader(field, origin, project), None if field.kind.is_text else math.nan
+    failures: dict[Any, UnreadableError] = {}
+
+    def attempt(key: Any, value: Any) -> Any:
+        try:
+            return blank if value is None else read(value)
+        except UnreadableError as error:
+            failures[key] = error
+            return blank
+
+    # Equal values are read once, unless types are mixed: in a dict, 1, 1.0 and True are one key.
+    if len(types - {str, type(None)}) <= 1 and not types & {dict, list, float}:
+        keys: list[Any] = values
+        results = {value: attempt(value, value) for value in dict.fromkeys(values)}
+        items = list(map(results.__getitem__, values))
+    else:
+        keys = list(range(len(values)))
+        items = [attempt(row, value) for row, value in enumerate(values)]
+    faults = {}
+    for row, key in enumerate(keys if failures else ()):
+        if error := failures.get(key):
+            faults[row] = Fault(error.code, origin.path, f"{origin.path}: {error}")
+    return texts(items) if field.kind.is_text else np.array(items, np.float64), faults
+
+
+def _reader(field: Field, origin: Origin, project: Project) -> Callable[[Any], Any]:
+    match field.type:
+        case "number":
+            return read_number
+        case "boolean":
+            return read_truth
+        case "time":
+            return lambda value: read_time(value, origin.time_format, project.zone)
+        case "card":
+            return lambda value: (text := read_text(value)) and project.hash_card(text)
+        case _:
+            return read_text

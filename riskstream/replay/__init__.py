@@ -1,0 +1,1 @@
+"""Work on past events: their features, models, decisions, and sending them again."""

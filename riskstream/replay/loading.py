@@ -1,0 +1,48 @@
+"""A flow's past, from a file or an archive, with its features."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from riskstream.archive.rows import archived_chunks, archived_labels, as_archived
+from riskstream.archive.store import EVENT_KINDS, Archive
+from riskstream.errors import InputError
+from riskstream.feature_store.enrich import Enricher
+from riskstream.feature_store.offline import offline_windows
+from riskstream.project.model import Flow, Project
+from riskstream.readers.files import read_chunks
+from riskstream.readers.history import History, read_history
+from riskstream.readers.label_reports import join_reports, read_label_file
+from riskstream.readers.labels import Marks
+from riskstream.wiring import Tables
+
+
+def is_archive(source: str) -> bool:
+    return "://" in source or Path(source).is_dir()
+
+
+def load_history(project: Project, flow: Flow, source: str, labels: Path | None = None) -> History:
+    """The events have every feature that needs no window."""
+    reports = read_label_file(project, flow, labels) if labels else []
+    with closing(Tables(project, [flow])) as tables:
+        enrich = tables.enricher(flow).before_windows
+    if is_archive(source):
+        archive = Archive(source)
+        if not any(archive.files(kind) for kind in EVENT_KINDS):
+            raise InputError(f"{archive.name} is neither a file nor an archive with events in it")
+        chunks = archived_chunks(archive, flow)
+        history = read_history(project, as_archived(flow), chunks, archive.name, enrich)
+        history = join_reports(flow, history, archived_labels(archive, flow), archive.name)
+    else:
+        history = read_history(project, flow, read_chunks(Path(source)), source, enrich)
+    return join_reports(flow, history, reports, str(labels)) if labels else history
+
+
+def marks_of(flow: Flow, history: History) -> Marks:
+    return history.versions.marks(history.times_us, flow.labelling.maturity_us)
+
+
+def with_features(project: Project, flow: Flow, history: History) -> History:
+    windows = offline_windows(flow, history.events, marks_of(flow, history))
+    events = Enricher(project, flow, {}).after_windows(history.events, windows)
+    return replace(history, events=events)

@@ -1,0 +1,62 @@
+"""Reading a whole topic outside any consumer group."""
+
+from collections.abc import Iterator
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
+
+from riskstream.errors import InputError, ServiceError, suggest
+from riskstream.streams.admin import TIMEOUT_S, client_settings, kafka_errors, partition_counts
+
+
+class TopicReader:
+    def __init__(self, address: str, topic: str, from_beginning: bool = True) -> None:
+        counts = partition_counts(address)
+        if topic not in counts:
+            known = sorted(name for name in counts if not name.startswith("__"))
+            raise InputError(f"Kafka at {address} has no topic '{topic}'{suggest(topic, known)}")
+        self._address = address
+        self._consumer = Consumer(
+            client_settings(address)
+            | {
+                "group.id": "riskstream-reader",  # Required, but never joined.
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "isolation.level": "read_committed",
+                "auto.offset.reset": "earliest",
+                "fetch.wait.max.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+        partitions = [TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(counts[topic])]
+        with kafka_errors(address, f"reading '{topic}'"):
+            ends = [self._consumer.get_watermark_offsets(p, TIMEOUT_S)[1] for p in partitions]
+        self._unread = {n: end for n, end in enumerate(ends) if from_beginning and end}
+        if not from_beginning:
+            partitions = [TopicPartition(topic, n, end) for n, end in enumerate(ends)]
+        self._consumer.assign(partitions)
+
+    def poll(self, timeout_s: float) -> list[Message]:
+        """What has arrived. It waits only while there is nothing."""
+        first = self._consumer.poll(timeout_s)
+        messages = []
+        for message in [first, *self._consumer.consume(5000, 0)] if first is not None else []:
+            partition, error = message.partition() or 0, message.error()
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise ServiceError("Kafka", self._address, error.str())
+            if error or (message.offset() or 0) + 1 >= self._unread.get(partition, 0):
+                self._unread.pop(partition, None)
+            if not error:
+                messages.append(message)
+        return messages
+
+    def backlog(self) -> Iterator[list[Message]]:
+        """Everything that the topic held when the reader was opened."""
+        while self._unread:
+            waiting = len(self._unread)
+            if messages := self.poll(1):
+                yield messages
+            elif waiting == len(self._unread):
+                partition_counts(self._address)  # Raises if the broker has gone.
+
+    def close(self) -> None:
+        self._consumer.close()

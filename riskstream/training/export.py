@@ -1,0 +1,57 @@
+"""XGBoost's trees as an ONNX model: one float matrix in, one probability per row out."""
+
+import json
+
+import numpy as np
+import xgboost
+from onnx import TensorProto, helper
+
+from riskstream.inference.scorer import INPUT, OUTPUT
+
+_NODE_KEYS = (
+    *("treeids", "nodeids", "modes", "featureids", "values"),
+    *("truenodeids", "falsenodeids", "missing_value_tracks_true"),
+)
+_LEAF_KEYS = ("treeids", "nodeids", "ids", "weights")
+
+
+def to_onnx(booster: xgboost.Booster, base_score: float) -> bytes:
+    """Uses old operator sets only, so that any Triton release can load it."""
+    nodes, leaves = [], []
+    learner = json.loads(booster.save_raw("json"))["learner"]
+    for number, tree in enumerate(learner["gradient_booster"]["model"]["trees"]):
+        for node, (left, right, feature, value, missing_left) in enumerate(
+            zip(
+                *(tree[key] for key in ("left_children", "right_children", "split_indices")),
+                *(tree[key] for key in ("split_conditions", "default_left")),
+                strict=True,
+            )
+        ):
+            if left < 0:  # A leaf keeps its weight where a branch keeps its threshold.
+                nodes.append((number, node, "LEAF", 0, 0.0, 0, 0, 0))
+                leaves.append((number, node, 0, float(value)))
+            else:
+                split = (feature, float(value), left, right, int(missing_left))
+                nodes.append((number, node, "BRANCH_LT", *split))
+    attributes = {
+        f"{prefix}_{key}": list(column)
+        for prefix, keys, rows in (("nodes", _NODE_KEYS, nodes), ("target", _LEAF_KEYS, leaves))
+        for key, column in zip(keys, zip(*rows, strict=True), strict=True)
+    }
+    attributes["base_values"] = [float(np.log(base_score / (1 - base_score)))]
+    trees = helper.make_node("TreeEnsembleRegressor", [INPUT], ["log_odds"], domain="ai.onnx.ml")
+    for name, value in {**attributes, "n_targets": 1}.items():
+        trees.attribute.append(helper.make_attribute(name, value))
+    graph = helper.make_graph(
+        [trees, helper.make_node("Sigmoid", ["log_odds"], [OUTPUT])],
+        "riskstream",
+        [
+            helper.make_tensor_value_info(
+                INPUT, TensorProto.FLOAT, ["batch", booster.num_features()]
+            )
+        ],
+        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", 1])],
+    )
+    operator_sets = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
+    model = helper.make_model(graph, opset_imports=operator_sets, ir_version=8)
+    return bytes(model.SerializeToString())

@@ -1,0 +1,192 @@
+"""Gradient-boosted trees for one flow."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from riskstream.columns import Integers, Mask, Numbers
+from riskstream.errors import InputError, RiskstreamError
+from riskstream.inference.scorer import LocalScorer
+from riskstream.project.model import Flow
+from riskstream.readers.events import Events
+from riskstream.registry import (
+    BOOSTER_FILE,
+    ONNX_FILE,
+    Input,
+    Manifest,
+    Matrix,
+    Model,
+    Training,
+    encode_inputs,
+    file_hashes,
+)
+from riskstream.telemetry import Advance, progress, warn
+from riskstream.times import format_time, now_us
+from riskstream.training.export import to_onnx
+from riskstream.training.metrics import propose_thresholds, summarise
+
+MIN_PER_CLASS = 10
+_HELD_OUT_SHARE = 0.2
+_MAX_TREES, _PATIENCE = 400, 30
+_MAX_GOOD_ROWS = 300_000
+"""Beyond this, good events are sampled and weighted. All bad ones are kept."""
+_MIN_CATEGORY_ROWS, _MAX_CATEGORIES = 20, 2000
+_SETTINGS = {
+    "objective": "binary:logistic",
+    "tree_method": "hist",
+    "max_depth": 4,
+    "eta": 0.05,
+    "subsample": 0.8,
+    "colsample_bytree": 0.7,
+    "lambda": 5,
+    "max_delta_step": 3,  # Keeps the first steps sane when bad events are rare.
+    "seed": 0,
+}
+
+
+@dataclass(frozen=True)
+class _Fit:
+    inputs: list[Input]
+    booster: xgboost.Booster
+    base_score: float
+
+
+def train_trees(flow: Flow, events: Events, is_bad: Mask, source: str) -> Model:
+    """Fits twice: without the held-out events, to measure, and then on all, to serve."""
+    _check(flow, is_bad)
+    fitting, held_out = _split(flow, is_bad)
+    with progress("Training", 3 * _MAX_TREES) as advance:
+        trees = _choose_size(flow, events.take(fitting), is_bad[fitting], advance)
+        trial = _fit(flow, events.take(fitting), is_bad[fitting], trees, advance)
+        final = _fit(flow, events, is_bad, trees, advance)
+    later = events.take(held_out)
+    scores = _predict(trial, encode_inputs(trial.inputs, later.columns, len(later)))
+    files = {
+        ONNX_FILE: to_onnx(final.booster, final.base_score),
+        BOOSTER_FILE: bytes(final.booster.save_raw("ubj")),
+    }
+    times_us = events.columns.get("time")
+    first, last = (None, None) if times_us is None else map(format_time, times_us[[0, -1]])
+    manifest = Manifest(
+        flow=flow.name,
+        version=0,
+        kind="trees",
+        created_at=format_time(now_us()),
+        inputs=final.inputs,
+        training=Training(source, first, last, len(events), int(is_bad.sum()), len(later), trees),
+        metrics=summarise(scores, is_bad[held_out]),
+        thresholds=propose_thresholds(scores, is_bad[held_out], flow.kind),
+        sha256=file_hashes(files),
+    )
+    model = Model(manifest, files)
+    _check_export(model, final, later.take(np.arange(min(len(later), 5000))))
+    return model
+
+
+def _check(flow: Flow, is_bad: Mask) -> None:
+    if not flow.model_inputs:
+        raise InputError(f"the flow '{flow.name}' has no field or feature that a model could use")
+    bad, good = int(is_bad.sum()), int((~is_bad).sum())
+    if min(bad, good) < MIN_PER_CLASS:
+        raise InputError(
+            f"training needs at least {MIN_PER_CLASS} bad and {MIN_PER_CLASS} good events, and "
+            f"has {bad:,} bad and {good:,} good; check the label role, labels.bad and labels.good"
+        )
+
+
+def _split(flow: Flow, is_bad: Mask) -> tuple[Integers, Integers]:
+    """Holds out the latest events, as a model is always used on later ones than it saw."""
+    rows = np.arange(len(is_bad))
+    if "time" in flow.fields:
+        early, late = np.split(rows, [int(len(rows) * (1 - _HELD_OUT_SHARE))])
+        if all(min(is_bad[p].sum(), (~is_bad[p]).sum()) >= 4 for p in (early, late)):
+            return early, late
+        warn("too few bad or good events on one side of a split by time; holding out at random")
+    _, held_out = next(_folds(is_bad, round(1 / _HELD_OUT_SHARE)))
+    return np.setdiff1d(rows, held_out), held_out
+
+
+def _folds(is_bad: Mask, count: int) -> Iterator[tuple[Integers, Integers]]:
+    shuffled = np.random.default_rng(0).permutation(len(is_bad))
+    dealt = shuffled[np.argsort(is_bad[shuffled], kind="stable")]
+    for fold in range(count):
+        own = np.arange(len(dealt)) % count == fold
+        yield np.sort(dealt[~own]), np.sort(dealt[own])
+
+
+def _choose_size(flow: Flow, events: Events, is_bad: Mask, advance: Advance) -> int:
+    """The number of trees at which the loss on unseen events stops falling."""
+    _, data, base_score = _prepare(flow, events, is_bad)
+    # Small sets get every fold, as one fold's loss would be mostly noise.
+    folds = list(_folds(data.get_label() == 1, 4))[: 4 if data.num_row() < 50_000 else 1]
+    losses: Any = xgboost.cv(
+        _SETTINGS | {"base_score": base_score, "eval_metric": "logloss"},
+        data,
+        _MAX_TREES,
+        folds=folds,
+        early_stopping_rounds=_PATIENCE,
+        as_pandas=False,
+        callbacks=[_Progress(advance, 1)],
+    )
+    return len(losses["test-logloss-mean"])
+
+
+def _fit(flow: Flow, events: Events, is_bad: Mask, trees: int, advance: Advance) -> _Fit:
+    inputs, data, base_score = _prepare(flow, events, is_bad)
+    callbacks = [_Progress(advance, _MAX_TREES / trees)]
+    booster = xgboost.train(
+        _SETTINGS | {"base_score": base_score}, data, trees, callbacks=callbacks
+    )
+    return _Fit(inputs, booster, base_score)
+
+
+def _prepare(flow: Flow, events: Events, is_bad: Mask) -> tuple[list[Input], Any, float]:
+    inputs = [_input(flow, name, events, is_bad) for name in flow.model_inputs]
+    share = min(_MAX_GOOD_ROWS / (~is_bad).sum(), 1)
+    rows = np.flatnonzero(is_bad | (np.random.default_rng(0).random(len(is_bad)) < share))
+    matrix = encode_inputs(inputs, events.take(rows).columns, len(rows))
+    data = xgboost.DMatrix(matrix, is_bad[rows], weight=np.where(is_bad[rows], 1, 1 / share))
+    return inputs, data, float(is_bad.mean())
+
+
+def _input(flow: Flow, name: str, events: Events, is_bad: Mask) -> Input:
+    """Text becomes its share of bad events, which orders it for the trees in one column."""
+    term = flow.terms[name]
+    if not term.kind.is_text:
+        return Input(name, term.definition)
+    column, overall = events.columns[name], float(is_bad.mean())
+    bad = Counter(column[is_bad].tolist())
+    prior_rows = max(_MIN_CATEGORY_ROWS, 5 / overall)  # The weight of five bad events.
+    categories = {
+        value: round((bad[value] + prior_rows * overall) / (rows + prior_rows), 8)
+        for value, rows in Counter(column.tolist()).most_common(_MAX_CATEGORIES)
+        if value is not None and rows >= _MIN_CATEGORY_ROWS
+    }
+    return Input(name, term.definition, categories, round(overall, 8))
+
+
+def _predict(fit: _Fit, matrix: Matrix) -> Numbers:
+    return np.asarray(fit.booster.inplace_predict(matrix), np.float64)
+
+
+def _check_export(model: Model, fit: _Fit, events: Events) -> None:
+    matrix = encode_inputs(fit.inputs, events.columns, len(events))
+    gaps = np.where(np.random.default_rng(0).random(matrix.shape) < 0.3, np.nan, matrix)
+    matrix = np.concatenate([matrix, gaps], dtype=np.float32)
+    difference = np.abs(LocalScorer(model).run(matrix) - _predict(fit, matrix)).max()
+    if not difference <= 1e-5:
+        raise RiskstreamError(f"the exported model differs from the trained one by {difference:g}")
+
+
+class _Progress(xgboost.callback.TrainingCallback):
+    def __init__(self, advance: Advance, step: float) -> None:
+        super().__init__()
+        self._advance, self._step = advance, step
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._advance(self._step)
+        return False
