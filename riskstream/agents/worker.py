@@ -1,147 +1,96 @@
-"""The worker process: connects to the services, runs the agents, and drains them on a signal."""
+"""The worker process: runs the agents, reports on them, and drains them on a signal.
+
+Archiving runs in a child process of lower priority. In one interpreter it would compete with
+every decision, and its crash would stop them.
+"""
 
 import asyncio
 import gc
 import logging
+import os
 import signal
+import sys
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Literal
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.agents.archiving import AuditAgent, LabelAgent
-from riskstream.agents.deciding import FlowAgent, flow_group
-from riskstream.errors import InputError, RiskstreamError, ServiceError
-from riskstream.inference.scorer import LocalScorer
-from riskstream.inference.triton import Triton, TritonScorer, open_triton
-from riskstream.keyspace import Keyspace, open_keyspace
-from riskstream.labelling import LabelJoiner
-from riskstream.pipeline.decider import Decider, Serving
-from riskstream.pipeline.live import LivePipeline
+from riskstream.agents.assembly import Chore, archiving_agents, deciding_agents
+from riskstream.errors import RiskstreamError
 from riskstream.project.model import Project
-from riskstream.registry import Model, Registry
-from riskstream.streams.admin import ensure_topics, start_group_at
 from riskstream.streams.batch_consumer import has_crashed
-from riskstream.streams.publisher import Publisher
-from riskstream.times import format_time
-from riskstream.wiring import NoTriton, Tables, service_address, triton_address
 
 log = logging.getLogger(__name__)
 _LOG_EVERY_S = 10
-_STOP_TIMEOUT_S = 25
+_STOP_TIMEOUT_S = 20
 
 
-async def run_worker(project: Project, heartbeat_file: Path | None = None) -> None:
-    stop = asyncio.Event()
+async def run_worker(
+    project: Project,
+    only: Literal["decide", "archive"] | None = None,
+    heartbeat_file: Path | None = None,
+    with_parent: bool = False,
+) -> None:
+    """`with_parent` ties this process to one that holds its standard input open."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, stop.set)
+    if with_parent:
+        loop.add_reader(0, lambda: (loop.remove_reader(0), stop.set()))
     async with AsyncExitStack() as resources:
-        agents, chores = await _assemble(project, resources)
+        assemble = archiving_agents if only == "archive" else deciding_agents
+        agents, chores = await assemble(project, resources)
+        chores += [Chore(agent.topic, agent.tick) for agent in agents]
         # What exists now stays for good, so the collector need never look at it again.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        gc.set_threshold(50_000, 20, 100)
         tasks = [asyncio.create_task(agent.app.start()) for agent in agents]
-        tasks += [asyncio.create_task(chore) for chore in chores]
+        tasks += [asyncio.create_task(_repeat(chore)) for chore in chores]
+        child = [] if only else [asyncio.create_task(_keep_archiver(project, stop))]
         try:
-            await _supervise(agents, tasks, stop, heartbeat_file)
+            await _supervise(agents, [*tasks, *child], stop, heartbeat_file)
         finally:
-            await asyncio.wait(
-                [asyncio.create_task(agent.app.stop()) for agent in agents], timeout=_STOP_TIMEOUT_S
-            )
-            for task in tasks:
+            stop.set()
+            stopping = [asyncio.create_task(agent.app.stop()) for agent in agents]
+            await asyncio.wait([*stopping, *child], timeout=_STOP_TIMEOUT_S)
+            for task in [*tasks, *child]:
                 task.cancel()
             for agent in agents:
                 log.info("%s: stopped after %s", agent.topic, _spoken(agent.counts) or "no message")
 
 
-async def _assemble(
-    project: Project, resources: AsyncExitStack
-) -> tuple[list[BatchAgent], list[Coroutine[None, None, None]]]:
-    if not project.flows:
-        raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
-    models = {name: Registry(project.folder, f).champion() for name, f in project.flows.items()}
-    kafka, redis = (service_address(name, project.folder, project) for name in ("kafka", "redis"))
-    keyspace = await resources.enter_async_context(open_keyspace(redis, project.name))
-    triton: Triton | NoTriton = NoTriton("no flow has a model")
-    if any(models.values()):
-        found = triton_address(project)
-        if isinstance(found, NoTriton):
-            triton = found
-        else:
-            triton = await resources.enter_async_context(open_triton(found))
-    for topic in ensure_topics(kafka, project.all_topics):
-        log.warning("created the topic '%s' with the broker's default settings", topic)
-    await _check_card_key(project, keyspace)
-    tables, publisher = Tables(project, project.flows.values()), Publisher(kafka)
-    resources.callback(tables.close)
-    resources.callback(publisher.close)
-
-    agents: list[BatchAgent] = []
-    enrichers = {name: tables.enricher(flow) for name, flow in project.flows.items()}
-    for name, flow in project.flows.items():
-        decider = Decider(project, flow, await _serve(name, models[name], triton))
-        pipeline = LivePipeline(project, flow, keyspace, enrichers[name], decider)
-        await pipeline.coverage.report([], [], 0)
-        group = flow_group(project, flow)
-        if flow.start_us is not None and start_group_at(kafka, group, flow.topic, flow.start_us):
-            log.info("%s: starting from %s", name, format_time(flow.start_us))
-        if flow.mode == "shadow":
-            log.info("%s: in shadow mode; its decisions say not to act on them", name)
-        agents.append(FlowAgent(kafka, project, flow, pipeline, publisher))
-    agents += [AuditAgent(kafka, project, publisher), LabelAgent(kafka, project, publisher)]
-    joiner = LabelJoiner(project, keyspace, enrichers)
-    resources.push_async_callback(_quietly, joiner.release)
-
-    async def refresh_tables() -> None:
-        tables.refresh()
-
-    chores = [_repeat(agent.topic, agent.tick, 0.1) for agent in agents]
-    chores.append(_repeat("tables", refresh_tables, 0.1))
-    chores.append(_repeat("labels", joiner.catch_up, min(project.archive_every_us / 1e6, 5)))
-    return agents, chores
-
-
-async def _serve(flow: str, model: Model | None, triton: Triton | NoTriton) -> Serving | None:
-    if not model:
-        log.info("%s: no model yet, so deciding on its rules", flow)
-        return None
-    if isinstance(triton, NoTriton):
-        log.warning("%s: %s, so model %s runs in this process", flow, triton.why, model.name)
-        return Serving(model, LocalScorer(model, cause="no_triton"))
-    scorer = TritonScorer(triton, model)
-    await scorer.load()
-    log.info("%s: model %s is on Triton at %s", flow, model.name, triton.address)
-    return Serving(model, scorer)
-
-
-async def _check_card_key(project: Project, keyspace: Keyspace) -> None:
-    key, own = keyspace.key("card-key-id"), project.hash_card.key_id
-    await keyspace.command("SET", key, own, "NX")
-    if (first := (await keyspace.command("GET", key)).decode()) != own:
-        log.warning(
-            "this worker's card key is %s, but the windows in Redis were begun with %s, so it "
-            "will see every card as new; give all workers the same RISKSTREAM_CARD_KEY",
-            own,
-            first,
+async def _keep_archiver(project: Project, stop: asyncio.Event) -> None:
+    arguments = ("-C", str(project.folder), "worker", "--only=archive", "--with-parent")
+    stopped, pause_s = asyncio.create_task(stop.wait()), 1
+    while not stop.is_set():
+        # The pipe closes however this process ends, so the child never outlives it for long.
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "riskstream", *arguments),
+            stdin=asyncio.subprocess.PIPE,
+            process_group=0,
         )
+        os.setpriority(os.PRIO_PROCESS, child.pid, min(os.nice(0) + 10, 19))
+        ended = asyncio.create_task(child.wait())
+        await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
+        assert child.stdin
+        child.stdin.close()
+        status = await ended
+        if not stop.is_set():
+            log.warning("the archiving process ended with status %s; restarting it", status)
+            await asyncio.wait([stopped], timeout=(pause_s := min(2 * pause_s, 60)))
 
 
-async def _quietly(work: Callable[[], Awaitable[None]]) -> None:
-    with suppress(ServiceError):
-        await work()
-
-
-async def _repeat(name: str, work: Callable[[], Awaitable[None]], every_s: float) -> None:
-    """Work off the decision path. It is tried again whatever went wrong."""
+async def _repeat(chore: Chore) -> None:
     while True:
-        await asyncio.sleep(every_s)
+        await asyncio.sleep(chore.every_s)
         try:
-            await work()
+            await chore.work()
         except Exception as error:
             known = isinstance(error, RiskstreamError)
-            log.warning("%s: %s; trying again", name, error, exc_info=not known)
+            log.warning("%s: %s; trying again", chore.name, error, exc_info=not known)
             await asyncio.sleep(2)
 
 
@@ -153,16 +102,15 @@ async def _supervise(
 ) -> None:
     logged: list[Counter[str]] = [Counter() for _ in agents]
     logged_at, is_ready = time.monotonic(), False
-    deciding = [agent for agent in agents if isinstance(agent, FlowAgent)]
     while not stop.is_set():
         failures = [has_crashed(agent.app) for agent in agents]
         failures += [task.exception() for task in tasks if task.done()]
         if failure := next(filter(None, failures), None):
             raise failure
-        if not is_ready and all(agent.consumer.has_joined for agent in deciding):
+        if not is_ready and all(agent.consumer.has_joined for agent in agents):
             is_ready = True
-            log.info("ready: reading %s", ", ".join(agent.topic for agent in deciding))
-        if heartbeat_file and is_ready and not any(a.consumer.is_stalled for a in deciding):
+            log.info("ready: reading %s", ", ".join(agent.topic for agent in agents))
+        if heartbeat_file and is_ready and not any(a.consumer.is_stalled for a in agents):
             heartbeat_file.touch()
         if time.monotonic() - logged_at > _LOG_EVERY_S:
             for agent, before in zip(agents, logged, strict=True):

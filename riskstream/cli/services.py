@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -94,6 +94,11 @@ def worker(
         Path | None,
         typer.Option(metavar="PATH", help="Touched while every flow is able to decide."),
     ] = None,
+    only: Annotated[
+        Literal["decide", "archive"] | None,
+        typer.Option(help="By default it decides, and a child process archives and joins labels."),
+    ] = None,
+    with_parent: Annotated[bool, typer.Option("--with-parent", hidden=True)] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log the libraries too.")] = False,
 ) -> None:
     """Decide every flow's events until stopped. Run several to share the load."""
@@ -102,7 +107,7 @@ def worker(
 
     project = load_project(context.obj)
     start_logging(verbose)
-    asyncio.run(run_worker(project, heartbeat_file))
+    asyncio.run(run_worker(project, only, heartbeat_file, with_parent))
 
 
 def send(

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from riskstream.columns import Column, Numbers, texts
 from riskstream.privacy import mask_long_numbers
@@ -26,6 +28,9 @@ TRUTHS = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "1": 1.0, "1.0": 1.0} | {
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _SPREADSHEET_ROUNDED = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]{2}")
+_ZONE = re.compile(r":.*[Z+-]")
+_UNUSUAL_TEXT = re.compile(r"[.\s]")
+_UNUSUAL_WORDS = frozenset({"", "True", "False", "TRUE", "FALSE"})
 _JSON_NAMES = {dict: "an object", list: "an array", bool: "true or false"}
 
 
@@ -120,13 +125,8 @@ def read_column(
 ) -> tuple[Column, dict[int, Fault]]:
     """The values as a column, and a fault for each that is unreadable. Those become missing."""
     types = set(map(type, values))
-    if field.type == "number" and types <= {int, float}:
-        try:
-            numbers: Numbers = np.array(values, np.float64)
-            if (np.abs(numbers) <= MAX_NUMBER).all():
-                return numbers, {}
-        except OverflowError:
-            pass
+    if (column := _read_if_plain(values, types, field, origin, project)) is not None:
+        return column, {}
     read, blank = _reader(field, origin, project), None if field.kind.is_text else math.nan
     failures: dict[Any, UnreadableError] = {}
 
@@ -150,6 +150,36 @@ def read_column(
         if error := failures.get(key):
             faults[row] = Fault(error.code, origin.path, f"{origin.path}: {error}")
     return texts(items) if field.kind.is_text else np.array(items, np.float64), faults
+
+
+def _read_if_plain(
+    values: list[Any], types: set[type], field: Field, origin: Origin, project: Project
+) -> Column | None:
+    """A short cut for columns with nothing unusual in them. It gives what `_reader` would."""
+    if types == {type(None)}:
+        return np.full(len(values), None if field.kind.is_text else np.nan)
+    if field.kind.is_text and types in ({str}, {int}):
+        words = values if types == {str} else list(map(str, values))
+        distinct = set(words)
+        if _UNUSUAL_TEXT.search("".join(distinct)) or distinct & _UNUSUAL_WORDS:
+            return None
+        if max(map(len, distinct)) > MAX_TEXT_LENGTH:
+            return None
+        if field.type == "card":
+            tokens = dict(zip(distinct, map(project.hash_card, distinct), strict=True))
+            words = list(map(tokens.__getitem__, words))
+        return texts(words)
+    with suppress(OverflowError, pa.ArrowException):
+        if field.type == "number" and (types == {str} or types <= {int, float, type(None)}):
+            plain = pa.array(values).cast(pa.float64()) if types == {str} else values
+            numbers: Numbers = np.array(plain, np.float64)
+            if (np.abs(numbers) <= MAX_NUMBER).sum() + values.count(None) == len(values):
+                return numbers
+        if field.type == "time" and types == {str} and not origin.time_format:
+            has_zone = project.zone is not UTC or _ZONE.search(values[0])
+            moments = pa.array(values).cast(pa.timestamp("us", "UTC" if has_zone else None))
+            return np.array(moments.cast(pa.int64()), np.float64)
+    return None
 
 
 def _reader(field: Field, origin: Origin, project: Project) -> Callable[[Any], Any]:

@@ -24,6 +24,8 @@ from riskstream.errors import RiskstreamError, ServiceError
 from riskstream.streams.backlog import Backlog, Batch, Offsets
 
 log = logging.getLogger(__name__)
+_faust_log = logging.getLogger("faust")
+"""Without it, the subclasses here would report Faust's routine steps as ours."""
 
 _MAX_UNEXPLAINED_FAILURES = 5
 _DRAIN_TIMEOUT_S = 8
@@ -32,6 +34,8 @@ _FETCH_WAIT_MS = 100
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
+    logger = _faust_log
+
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
@@ -67,6 +71,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 class BatchConsumer(driver.Consumer):
     """Serves one topic and one agent, which must pass each batch to `work_on`."""
 
+    logger = _faust_log
     _thread: _Thread
     topic: str
     batch_size: int
@@ -262,6 +267,7 @@ class _ConsumeOnly(BootStrategy):
 
 
 class _App(faust.App):
+    logger = _faust_log
     BootStrategy = _ConsumeOnly
 
     def _create_directories(self) -> None:

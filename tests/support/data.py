@@ -1,0 +1,15 @@
+"""The public data sets, which are read in place and are no part of the repository."""
+
+import os
+
+import pytest
+
+from benchmarks.setting import DATA
+
+
+def public_file(name):
+    file = DATA / name
+    if not file.exists():
+        message = f"{name} is not in {DATA}; see docs/benchmarks.md and set RISKSTREAM_DATA"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+    return file
