@@ -16,8 +16,10 @@ _TOKEN = re.compile(r"card_[0-9a-f]{6}_[0-9a-f]{24}")
 _SPACED_DIGITS = re.compile(r"[0-9][0-9 -]{11,30}")
 _LONG_DIGITS = re.compile(r"[0-9](?:[ .-]?[0-9]){11,}")
 _SECRET_NAME = re.compile(
-    r"(^|_)(cv[vcn]2?|csc|pin(?!_?code)|pin_?block|track_?[12]|track_?data|password|passcode"
-    r"|security_?code)(_|$)"
+    r"(^|_)((card|cc)?cv[vcn]2?|csc|pin(?!_?code)|pin_?block|track_?[12]|track_?data|password"
+    r"|passcode|security_?code|card_verification_(value|code))(?=_|$)"
+    # How a secret was checked, as in cvc_check, is a fraud signal and no secret.
+    r"(?!(_2)?_(check|result|match|response|status|present|verified|changed|attempts)(_|$))"
 )
 
 
@@ -50,7 +52,10 @@ def load_card_hasher(default_file: Callable[[], Path]) -> CardHasher:
             key_file = Path(named)
         elif not (key_file := default_file()).exists():
             _create_key(key_file)
-        secret, origin = key_file.read_text(errors="replace"), str(key_file)
+        try:
+            secret, origin = key_file.read_text(errors="replace"), str(key_file)
+        except OSError as error:
+            raise InputError(f"cannot read the card key {key_file}: {error.strerror}") from None
     if len(secret.strip()) < _MIN_KEY_LENGTH:
         raise InputError(f"{origin}: the card key needs at least {_MIN_KEY_LENGTH} characters")
     return CardHasher(secret.strip().encode())
@@ -77,9 +82,9 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_card_number(text: str) -> bool:
-    """Whether the text has a card number's length, first digit and Luhn check digit."""
+    """Whether the text has a card number's length, first digits and Luhn check digit."""
     digits = text.replace(" ", "").replace("-", "")
-    if not re.fullmatch(r"[2-6][0-9]{12,18}", digits):
+    if not re.fullmatch(r"(2[2-7]|[3-6][0-9])[0-9]{11,17}", digits):
         return False
     weighted = (int(digit) * (1 + place % 2) for place, digit in enumerate(reversed(digits)))
     return sum(value - 9 if value > 9 else value for value in weighted) % 10 == 0

@@ -16,6 +16,7 @@ DAY = 24 * HOUR
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": MILLISECOND}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_CALENDAR_REACH = 1000 * 365 * DAY
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -71,7 +72,8 @@ def wall_clock(times_us: Numbers, zone: tzinfo) -> Numbers:
     if zone is UTC:
         return times_us
     # Clocks change on quarter hours, so one look-up serves every time within one.
-    quarters, places = np.unique(np.nan_to_num(times_us) // (15 * MINUTE), return_inverse=True)
+    within = np.clip(np.nan_to_num(times_us), -_CALENDAR_REACH, _CALENDAR_REACH)
+    quarters, places = np.unique(within // (15 * MINUTE), return_inverse=True)
     offsets = [datetime.fromtimestamp(q * 900, zone).utcoffset() or timedelta() for q in quarters]
     shifts: Numbers = np.array([offset // _MICROSECOND for offset in offsets], float)[places]
     return times_us + shifts

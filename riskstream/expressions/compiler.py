@@ -5,8 +5,10 @@ and any other node is refused.
 """
 
 import ast
+import io
 import math
 import operator
+import tokenize
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +25,7 @@ from riskstream.times import parse_moment, wall_clock
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 64
-RESERVED = frozenset({"true", "false", "missing", "score", "event_id"})
+RESERVED = frozenset({"true", "false", "missing", "null", "score", "event_id"})
 
 _TOO_LARGE = "a result is too large"
 _ARITHMETIC: dict[type[ast.operator], tuple[Callable[..., Any], str]] = {
@@ -46,14 +48,16 @@ _COMPARISONS: dict[Any, Callable[[Any, Any], Any]] = {
 def compile_expression(text: str, scope: Scope, expect: Kind | None = None) -> Expression:
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"it is longer than {MAX_LENGTH} characters; use a named list")
+    text = " ".join(text.splitlines()).strip()
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
+            tree = ast.parse(text, mode="eval").body
     except SyntaxError as error:
         hint = "; the operators are == != < <= > >= + - * / % and or not in is"
         raise ExpressionError(f"cannot read it at character {error.offset or 1}{hint}") from None
     except (ValueError, RecursionError, MemoryError):
         raise ExpressionError("cannot read it") from None
+    _check_nothing_is_lost(text)
     if _is_deeper_than(tree, MAX_DEPTH):
         raise ExpressionError(f"it is nested more than {MAX_DEPTH} deep")
     compiler = _Compiler(scope)
@@ -62,6 +66,16 @@ def compile_expression(text: str, scope: Scope, expect: Kind | None = None) -> E
         raise ExpressionError(f"it must be {expect.value}, but it is {term.kind.value}")
     names, lists = frozenset(compiler.names), frozenset(compiler.lists)
     return Expression(ast.unparse(tree), term.kind, names, lists, compiler.uses_zone, term.step)
+
+
+def _check_nothing_is_lost(text: str) -> None:
+    """Refuses the two slips that Python's parser would pass over in silence."""
+    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+    for before, token in pairwise(tokens):
+        if token.type == tokenize.COMMENT:
+            raise ExpressionError("'#' would hide the rest of it; put the comment above the key")
+        if before.type == token.type == tokenize.STRING:
+            raise ExpressionError(f"a comma is missing between {before.string} and {token.string}")
 
 
 def _is_deeper_than(node: ast.AST, limit: int) -> bool:

@@ -1,6 +1,8 @@
 """The `roles`, `fields` and `labels` sections of a flow."""
 
+import re
 from dataclasses import replace
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Literal
 
@@ -52,9 +54,18 @@ def _read_origin(setting: Setting, type_: FieldType) -> Origin:
     elif units.flag():
         minor_units = "currency"
     time_format = setting["format"].optional_text()
-    if time_format and time_format not in EPOCH_UNITS and "%" not in time_format:
+    if time_format and time_format not in EPOCH_UNITS and not _is_pattern(time_format):
         setting["format"].fail(f"write a pattern like %d/%m/%Y, or one of {', '.join(EPOCH_UNITS)}")
     return Origin(setting["path"].text(), minor_units, time_format)
+
+
+def _is_pattern(time_format: str) -> bool:
+    moment = datetime(2025, 3, 13, tzinfo=UTC)
+    try:
+        datetime.strptime(moment.strftime(time_format), time_format)  # noqa: DTZ007
+    except (ValueError, re.error):
+        return False
+    return "%" in time_format
 
 
 def read_roles(setting: Setting, kind: FlowKind, secrets: frozenset[str]) -> dict[str, Field]:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_MAX_MERGE_DEPTH = 8
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Setting:
                 self.fail("expected keys with values, like 'name: value'")
             child = self._child(key.value, key.start_mark.line + 1, value)
             if key.tag == _MERGE:
+                if self.key.count("<<") > _MAX_MERGE_DEPTH:
+                    self.fail("it is merged into itself")
                 for base in child:
                     merged = base.entries() | merged
             elif key.value in own:
