@@ -6,69 +6,21 @@ from dataclasses import dataclass, field
 
 from riskstream.errors import InputError, suggest
 from riskstream.expressions.compiler import RESERVED
+from riskstream.onboarding.names import (
+    CODES,
+    HINDSIGHT,
+    ID_SUFFIX,
+    NOT_EVENT_TIME,
+    PERSONAL,
+    PROTECTED,
+    ROLE_NAMES,
+    UNREAD_TIME,
+)
 from riskstream.onboarding.profiles import FEW_VALUES, Profile
 from riskstream.privacy import is_secret_name
 from riskstream.project.fields import DEFAULT_BAD, DEFAULT_DECLINED, DEFAULT_GOOD, ROLE_TYPES
 from riskstream.project.model import FieldType, FlowKind
 from riskstream.project.settings import is_name
-
-_ID = r"(_?(id|uuid|key|no|num|number|ref|reference|token|hash|fingerprint))"
-_EVENT = (
-    r"(tx|txn|trx|trans|transaction|payment|charge|auth|authorization|order|event"
-    r"|application|app|loan)"
-)
-# For each role, patterns for a whole name, the most telling first.
-_NAMES: dict[str, tuple[str, ...]] = {
-    "label_time": (
-        r"(.*_)?(label|labell?ed|chargeback|dispute|report|reported|known)_(time|date|at|on)",
-    ),
-    "label": (
-        rf"({_EVENT}_)?(is_?|has_|was_)?(fraud|fraudulent|chargeback|charged_back|default|defaulted|bad)(_(flag|label|ind|bool))?",
-        r"label|target|class|y|loan_status|good_bad|credit_risk",
-        r"(default|delinquent|serious_dlq).*",
-    ),
-    "outcome": (rf"(({_EVENT}|legacy|current|old)_)?(outcome|decision|result|status)",),
-    "id": (
-        rf"(.*_)?{_EVENT}{_ID}",
-        r"id|uuid|ref|reference",
-        r"(.*_)?(object|data|payload)_id",
-        r".*_id",
-    ),
-    "amount": (
-        rf"({_EVENT}_|requested_|billing_)?(amount|amt|amnt)(_?(in_)?(cents|minor|minor_units|usd|eur|gbp|requested|value))?",
-        r".*_amount(_cents|_minor|_value)?|loan|principal",
-    ),
-    "currency": (r"(.*_)?(currency|ccy)(_code)?",),
-    "card": (rf"(.*_)?(card|pan|cc){_ID}?",),
-    "merchant": (
-        rf"(.*_)?(merchant|shop|store|seller|payee){_ID}?",
-        rf"(.*_)?terminal{_ID}?",
-        r"merchant_name",
-    ),
-    "applicant": (rf"(.*_)?(applicant|borrower|member){_ID}",),
-    "customer": (
-        rf"(.*_)?(customer|cust|client|user|account){_ID}",
-        r"customer|client|user|account",
-    ),
-    "device": (rf"(.*_)?device{_ID}", r"device"),
-    "ip": (r"(.*_)?ip(_addr|_address)?",),
-    "phone": (r"(.*_)?(phone|mobile)(_number)?",),
-    "email": (r"(.*_)?e_?mail(_address)?",),
-}
-_NOT_EVENT_TIME = re.compile(
-    r"birth|dob|expir|opened|since|signup|earliest|last_|next_|first_|due|settle"
-)
-_CODES = re.compile(r"(^|_)(mcc|zip|zipcode|postcode|postal|bin|code|type|category|id)$")
-_PERSONAL = re.compile(
-    r"^((first|last|full|sur|given|family)_?)?name$|^(first|last|ssn|street|address|iban)$"
-)
-_HINDSIGHT = re.compile(
-    r"(^|_)(fraud|chargeback|dispute|label)(_(scenario|type|kind|reason|amount|code))?$"
-)
-_PROTECTED = re.compile(
-    r"(^|_)(sex|gender|race|ethnicity|religion|nationality|marriage|marital|disability)(_|$)"
-    r"|^((applicant|customer|person|borrower)_)?age(_years)?$"
-)
 
 
 @dataclass
@@ -140,13 +92,13 @@ def _fits(role: str, profile: Profile, kind: FlowKind) -> bool:
             return True
     # A yes or no, or a few kinds, is a fact about the event and not somebody's identity.
     is_flag = profile.is_truth or (bool(values) and values <= {"0", "1"})
-    is_named_id = bool(re.fullmatch(rf".+{_ID}", profile.words))
+    is_named_id = bool(re.fullmatch(rf".+{ID_SUFFIX}", profile.words))
     return not is_flag and (is_named_id or profile.distinct > 5 or profile.rows_sampled <= 100)
 
 
 def _has_entity_name(profile: Profile) -> bool:
     entities = (
-        patterns for role, patterns in _NAMES.items() if ROLE_TYPES.get(role, "card") == "card"
+        patterns for role, patterns in ROLE_NAMES.items() if ROLE_TYPES.get(role, "card") == "card"
     )
     return any(re.fullmatch(p, profile.words) for patterns in entities for p in patterns)
 
@@ -160,10 +112,12 @@ def _guess_roles(guess: Guess, free: list[Profile], kind: FlowKind, choices: Cho
         return True
 
     assign("card", next((profile for profile in free if profile.holds_cards), None))
-    for role, patterns in _NAMES.items():
-        named = (p for pattern in patterns for p in free if re.fullmatch(pattern, p.words))
+    for role, patterns in ROLE_NAMES.items():
+        named = [p for pattern in patterns for p in free if re.fullmatch(pattern, p.words)]
+        if role in ("label", "outcome"):
+            named += [p for pattern in patterns[:1] for p in free if p.is_named(pattern)]
         assign(role, next((profile for profile in named if _fits(role, profile, kind)), None))
-    times = [p for p in free if p.time_formats and not _NOT_EVENT_TIME.search(p.words)]
+    times = [p for p in free if p.time_formats and not NOT_EVENT_TIME.search(p.words)]
     assign("time", max(times, key=lambda p: (p.has_time_of_day, len(p.sample)), default=None))
     wants_label = bool(choices.bad or choices.good)
     last = free[-1] if free and free[-1].counts and (wants_label or kind == "credit") else None
@@ -210,6 +164,8 @@ def _settle_labels(guess: Guess, kind: FlowKind, choices: Choices) -> None:
     bad, good = (
         [value.strip().casefold() for value in side] for side in (choices.bad, choices.good)
     )
+    for placeholder in {"na", "?", "-", "."} - {*bad, *good}:  # These are read as unknown.
+        values.pop(placeholder, None)
     for value in [*bad, *good]:
         if value not in values and len(values) > 1:
             raise InputError(
@@ -250,24 +206,26 @@ def _guess_field(guess: Guess, profile: Profile, kind: FlowKind) -> None:
     while name in {*RESERVED, *ROLE_TYPES, *guess.roles, *guess.fields}:
         name += "_"
     guess.fields[name] = (type_, profile.path)
-    if kind == "credit" and _PROTECTED.search(profile.words):
+    if kind == "credit" and PROTECTED.search(profile.words):
         guess.protected.append(name)
 
 
 def _field_type(profile: Profile) -> tuple[FieldType | None, str]:
     if not profile.sample:
         return None, "empty in the first rows"
-    if profile.holds_cards or _PERSONAL.search(profile.words):
+    if profile.holds_cards or PERSONAL.search(profile.words):
         return None, "personal data"
-    if _HINDSIGHT.search(profile.words):
+    if HINDSIGHT.search(profile.words):
         return None, "it seems to be known only afterwards"
     if profile.time_formats:
         return None, "a second time; as a field of type time, features can use it"
     if profile.is_truth:
         return "boolean", ""
+    if UNREAD_TIME.search(profile.words) and profile.distinct > 2:
+        return None, "named like a time, but not written as one; see --map and --time-format"
     is_index = re.fullmatch(r"(column|unnamed)_[01]|index|row(_?(no|number))?", profile.words)
     if profile.is_number and not (
-        is_index or _CODES.search(profile.words) or profile.has_leading_zeros
+        is_index or CODES.search(profile.words) or profile.has_leading_zeros
     ):
         return "number", ""
     if profile.distinct > max(FEW_VALUES, min(2000, len(profile.sample) // 20)) or is_index:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any
 
 from riskstream.errors import InputError
 from riskstream.privacy import is_card_number, words_of
-from riskstream.readers.files import read_chunks
+from riskstream.readers.files import is_parquet, parquet_value_counts, read_chunks
 from riskstream.readers.history import report_faults
 from riskstream.readers.mapping import Document, pick
 from riskstream.readers.values import (
@@ -32,6 +32,7 @@ _DATES = (
     *("%b %d, %Y", "%B %d, %Y", "%b-%Y", "%b %Y", "%Y-%m"),
 )
 _CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
+_VALUE_AS_NAME = re.compile(r"[-+]?[0-9][-+0-9.:/ TZ]*")
 _TIME_WORDS = re.compile(r"time|date|created|epoch|(^|_)(ts|dt|at|when)$")
 
 
@@ -48,6 +49,11 @@ class Profile:
     def words(self) -> str:
         return words_of(self.path)
 
+    def is_named(self, pattern: str) -> bool:
+        """Whether its whole path, or the last key of a nested one, matches."""
+        leaf = words_of(self.path.rpartition(".")[2])
+        return any(re.fullmatch(pattern, words) for words in (self.words, leaf))
+
     @cached_property
     def distinct(self) -> int:
         return len(set(map(str, self.sample)))
@@ -55,6 +61,11 @@ class Profile:
     @property
     def is_unique(self) -> bool:
         return self.distinct >= 0.9 * self.rows_sampled
+
+    @cached_property
+    def texts(self) -> list[str]:
+        words = (str(value).strip() for value in self.sample)
+        return [word for word in words if word.lower() not in MISSING_WORDS]
 
     @cached_property
     def _spread(self) -> list[Any]:
@@ -96,6 +107,8 @@ class Profile:
                 return []
             if self.share(lambda value: 19_000_101 <= read_number(value) <= 20_991_231) > 0.9:
                 return ["%Y%m%d"]
+            if self.share(lambda value: 1.9e13 < read_number(value) < 2.1e13) > 0.9:
+                return ["%Y%m%d%H%M%S"]
             # From 1990 on. Smaller numbers are durations, or times of day.
             return (
                 [None] if self.share(lambda v: read_time(v, None, UTC) > 7300 * DAY) > 0.9 else []
@@ -127,9 +140,16 @@ def profile_file(file: Path) -> dict[str, Profile]:
             for path in dict.fromkeys(p for document in documents[:5000] for p in _paths(document)):
                 values = [v for v in pick(documents, path) if v is not None and v != ""]
                 profiles[path] = Profile(path, values, len(documents))
-        for profile in profiles.values():
-            if profile.counts is not None:
-                _count(profile, pick(documents, profile.path))
+            _check_header(file, list(profiles))
+        few = [profile for profile in profiles.values() if profile.counts is not None]
+        if chunk.numbers[:1] != [1] and is_parquet(file):
+            # Parquet can count a column without making a document of each row.
+            for profile in few:
+                profile.counts = Counter()
+                _count(profile, parquet_value_counts(file, profile.path, 2 * FEW_VALUES))
+            break
+        for profile in few:
+            _count(profile, _tally(pick(documents, profile.path)))
     if not profiles:
         why = f": line {unreadable[0][0]}: {unreadable[0][1].message}" if unreadable else ""
         raise InputError(f"{file} has no readable row{why}")
@@ -137,12 +157,26 @@ def profile_file(file: Path) -> dict[str, Profile]:
     return profiles
 
 
-def _count(profile: Profile, values: list[Any]) -> None:
-    assert profile.counts is not None
+def _check_header(file: Path, names: list[str]) -> None:
+    if 2 * sum(bool(_VALUE_AS_NAME.fullmatch(name)) for name in names) >= len(names) > 0:
+        raise InputError(f"{file}: the first line holds data; add a line of column names")
+
+
+def _tally(values: list[Any]) -> Mapping[Any, int] | None:
     try:
-        for value, count in Counter(values).items():
+        return Counter(values)
+    except TypeError:  # An object or an array.
+        return None
+
+
+def _count(profile: Profile, tally: Mapping[Any, int] | None) -> None:
+    if profile.counts is None or tally is None:
+        profile.counts = None
+        return
+    try:
+        for value, count in tally.items():
             profile.counts[None if value is None else read_text(value)] += count
-    except (TypeError, UnreadableError):
+    except UnreadableError:
         profile.counts = None
     if profile.counts and len(profile.counts) > FEW_VALUES:
         profile.counts = None

@@ -40,8 +40,8 @@ def add_flow(folder: Path, name: str, kind: FlowKind, file: Path, choices: Choic
         )
     guess = guess_flow(profile_file(file), kind, choices)
     text = _insert(text, root, [f"{quoted(name)}:", *_indented(_flow_lines(name, kind, guess))])
-    if (currencies := guess.roles.get("currency")) and not root["currency"]:
-        text = _with_currency(text, guess, [str(code).upper() for code in currencies.sample])
+    if (currencies := guess.roles.get("currency")) and currencies.texts and not root["currency"]:
+        text = _with_currency(text, guess, [code.upper() for code in currencies.texts])
     try:
         parse_project(text, folder)
     except InputError as error:
@@ -117,6 +117,11 @@ def _origin(role: str, guess: Guess) -> str:
     if role == "amount" and re.search(r"cents|minor", profile.words):
         guess.remarks.append(f"{profile.path} is read as being in minor units, such as cents.")
         return f"{{path: {quoted(profile.path)}, minor_units: true}}"
+    if role == "amount" and "." in profile.path and all(type(v) is int for v in profile.sample):
+        guess.remarks.append(
+            f"Every {profile.path} is a whole number. If those are cents, set the amount to "
+            f"{{path: {quoted(profile.path)}, minor_units: true}}."
+        )
     return quoted(profile.path)
 
 

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from riskstream.errors import InputError
+from riskstream.privacy import is_card_number
 from riskstream.readers.mapping import Document
 from riskstream.readers.messages import decode_message
 from riskstream.records import Fault
@@ -67,11 +68,38 @@ def read_chunks(file: Path, chunk_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         raise InputError(f"{file} has no data rows")
 
 
+def parquet_value_counts(file: Path, path: str, most: int) -> dict[Any, int] | None:
+    """How often each of a column's values occurs, or None if it has more than `most`."""
+    try:
+        columns = pq.read_table(file, columns=None if "." in path else [path])
+        while path not in columns.column_names and columns.flatten().schema != columns.schema:
+            columns = columns.flatten()
+        values, counts = pc.value_counts(columns[path]).flatten()
+    except (KeyError, pa.ArrowException):
+        return None
+    if len(values) > most:
+        return None
+    totals: Counter[Any] = Counter()
+    for value, count in zip(_python_values(values), counts.to_pylist(), strict=True):
+        totals[value] += count
+    return totals
+
+
+def is_parquet(file: Path) -> bool:
+    with file.open("rb") as raw:
+        return raw.read(4) == b"PAR1"
+
+
 def _parquet_rows(file: Path) -> Iterator[_Row]:
     def documents() -> Iterator[Document]:
         for batch in pq.ParquetFile(file).iter_batches(CHUNK_ROWS):
             names = batch.schema.names
-            for row in zip(*map(_python_values, batch.columns), strict=True):
+            try:
+                columns = list(map(_python_values, batch.columns))
+            except (ValueError, OverflowError) as error:
+                problem = str(error).partition(". ")[0]
+                raise InputError(f"{file} has a value that cannot be read: {problem}") from None
+            for row in zip(*columns, strict=True):
                 yield dict(zip(names, row, strict=False))
 
     return enumerate(documents(), 1)
@@ -82,6 +110,12 @@ def _python_values(column: pa.Array) -> list[Any]:
         # As text, a time costs a tenth of a datetime object, and can be sent as JSON.
         moments = column.cast(pa.timestamp("us", "UTC" if column.type.tz else None), safe=False)
         column = pc.replace_substring(moments.cast(pa.string()), " ", "T")
+    elif pa.types.is_struct(column.type) and column.type.num_fields:
+        names = [field.name for field in column.type]
+        rows = zip(*map(_python_values, column.flatten()), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    elif pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+        column = column.cast(pa.string())  # Python's own types refuse nanoseconds.
     elif pa.types.is_floating(column.type):
         if not pa.types.is_float64(column.type):  # Through text, so that 19.99 stays 19.99.
             column = column.cast(pa.string()).cast(pa.float64())
@@ -159,6 +193,8 @@ def _csv_rows(file: Path, head: list[str], rest: Iterable[str]) -> Iterator[_Row
         if names is None:
             raise InputError(f"{file}: no line names the columns")
         names = [name.strip() or f"column_{place}" for place, name in enumerate(names, 1)]
+        if any(map(is_card_number, names)):  # Messages and the project file quote column names.
+            raise InputError(f"{file}: the first line holds data; add a line of column names")
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{file}, line {reader.line_num}: '{twice[0]}' names two columns")
         line = reader.line_num

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from riskstream.columns import Integers, Numbers, is_missing
+from riskstream.columns import Integers, Mask, Numbers, is_missing
 from riskstream.errors import InputError, suggest
 from riskstream.project.model import Field, Flow, Project
 from riskstream.readers.events import Events, fingerprints
 from riskstream.readers.files import Chunk
-from riskstream.readers.labels import Versions, versions_in_columns
+from riskstream.readers.labels import GOOD, UNKNOWN, Versions, versions_in_columns
 from riskstream.readers.mapping import Document, accepted, map_fields
 from riskstream.records import Fault
 from riskstream.telemetry import note, warn
+from riskstream.times import DAY
 
 Enrich = Callable[[Events], tuple[Events, dict[int, Fault]]]
 CONFLICT = Fault("conflicting_id", None, "this id was already used for a different event")
@@ -37,14 +38,26 @@ class History:
     def states(self, flow: Flow, as_of_us: float | None = None) -> Integers:
         """As known at a moment. By default every label counts, and time stops at the last event."""
         known_by_us = np.inf if as_of_us is None else as_of_us
-        now_us = self.times_us[-1] if as_of_us is None else as_of_us
+        return self.versions.states(self._matured(flow, as_of_us), known_by_us)
+
+    def fair_states(self, flow: Flow, as_of_us: float | None = None) -> Integers:
+        """The states to train and measure on.
+
+        Where only chargebacks are reported, the latest events are bad or not yet known. Keeping
+        just their bad ones would overstate both the share of fraud and the model's precision.
+        """
+        states, young = self.states(flow, as_of_us), ~self._matured(flow, as_of_us)
+        if flow.labelling.maturity_us is not None and not (states[young] == GOOD).any():
+            states[young] = UNKNOWN
+        return states
+
+    def _matured(self, flow: Flow, as_of_us: float | None) -> Mask:
         maturity_us = flow.labelling.maturity_us
-        if "time" not in flow.fields:  # With no ages to go by, a file is taken to be mature.
-            now_us = np.inf
-        matured = np.zeros(len(self.events), bool)
-        if maturity_us is not None:
-            matured = self.times_us + maturity_us <= now_us
-        return self.versions.states(matured, known_by_us)
+        if maturity_us is None or "time" not in flow.fields:
+            # With no ages to go by, a file of payments is taken to be mature.
+            return np.full(len(self.events), maturity_us is not None)
+        now_us = self.times_us[-1] if as_of_us is None else as_of_us
+        return np.asarray(self.times_us + maturity_us <= now_us)
 
     def with_versions(self, more: Versions) -> "History":
         return replace(self, versions=Versions.concatenate([self.versions, more]))
@@ -111,6 +124,7 @@ def read_history(
         why = "; ".join(f"line {line}: {fault.message}" for line, fault in sorted_faults(aside)[:3])
         raise InputError(f"{name} has no usable row: {why or 'the accept filter skips them all'}")
     events = Events.concatenate(parts)
+    _report_doubts(flow, events, name)
     order = np.argsort(events.columns.get("time", np.zeros(len(events))), kind="stable")
     unique = _without_repeats(flow, events.take(order), np.array(lines)[order], aside, name)
     report_faults(name, aside)
@@ -149,6 +163,23 @@ def _report_absent(flow: Flow, absent: Iterable[Field], columns: set[str], name:
             raise InputError(problem)
         if field.name in flow.fields or (field.name == "label" and flow_uses_labels(flow)):
             warn(problem)
+
+
+def _report_doubts(flow: Flow, events: Events, name: str) -> None:
+    """Warns of values that are readable, but most likely do not mean what they are read as."""
+    if {"amount", "currency"} <= flow.fields.keys() and not flow.converts_amount:
+        codes = sorted(set(events.columns["currency"].tolist()) - {None})
+        if len(codes) > 1:
+            warn(
+                f"{name} has amounts in {', '.join(codes[:5])}, which are not converted; "
+                "set the project's 'currency' and 'rates'"
+            )
+    origin = flow.fields["time"].origins[0] if "time" in flow.fields else None
+    if origin and not origin.time_format and events.columns["time"].max() < 365 * DAY:
+        warn(
+            f"{name}: every '{origin.path}' is read as a time in 1970; if it is a date, export it "
+            "like 2025-03-01T14:30:00Z or set the role's format (epoch_s, if it counts seconds)"
+        )
 
 
 def flow_uses_labels(flow: Flow) -> bool:

@@ -95,16 +95,18 @@ def _file_fields(flow: Flow, documents: Sequence[Document], file: Path) -> list[
     if not has_path(documents, identity):
         wanted = " or ".join(dict.fromkeys(f"'{origin.path}'" for origin in identity.origins))
         raise InputError(f"{file} needs a column {wanted}; it has {', '.join(documents[0])}")
+    # The event's own time is never taken: the label would seem known from the start.
+    taken = {o.path for field in flow.fields.values() for o in field.origins}
+    if not has_path(documents, _ID):  # The file speaks the events' language, not the labels'.
+        time = replace(time, origins=tuple(o for o in time.origins if o.path not in taken))
     if not has_path(documents, time):
-        # The event's own time is never taken: the label would seem known from the start.
-        taken = {o.path for field in flow.fields.values() for o in field.origins}
         telling = r"(chargeback|dispute|report|label|known|receiv|cb_).*(date|time|_at|_on)$"
         named = [c for c in documents[0] if c not in taken and re.search(telling, words_of(c))]
         if len(named) == 1:
             time = replace(_TIME, origins=(Origin(named[0]),))
             note(f"{file}: each label counts from its '{named[0]}'")
         else:
-            note(f"{file} has no 'time' column, so each label counts label_delay after its event")
+            note(f"{file} does not say when labels became known, so label_delay is used")
     fields = [replace(_FLOW, required=False), identity, time, *_NOTES]
     if has_path(documents, bad):
         return [*fields, bad]
@@ -136,6 +138,9 @@ def join_reports(
         examples = ", ".join(map(repr, strays[:5])) + (", …" if len(strays) > 5 else "")
         warn(f"{name}: {len(strays):,} of {len(reports):,} labels match no event: {examples}")
     places = (rows[report.event_id] for report in matched)
-    return history.with_versions(
-        versions_of_reports(flow.labelling, matched, places, history.times_us)
-    )
+    reported = versions_of_reports(flow.labelling, matched, places, history.times_us)
+    # A "good" whose time is only assumed must not reverse a chargeback that came sooner.
+    own, charged_back = history.versions, reported.event[reported.state == BAD]
+    assumed = own.known_us == history.times_us[own.event] + flow.labelling.delay_us
+    stale = assumed & (own.state == GOOD) & np.isin(own.event, charged_back)
+    return replace(history, versions=own.take(np.flatnonzero(~stale))).with_versions(reported)

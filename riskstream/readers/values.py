@@ -21,7 +21,10 @@ from riskstream.times import to_us
 MAX_TEXT_LENGTH = 256
 MAX_NUMBER = 1e30
 """Models compute in 32-bit floats, which end near 3e38."""
-MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."})
+_NULL_WORDS = frozenset({"", "null", "NULL", "nan", "NaN", "n/a", "N/A", "#N/A", "\\N", "<NA>"})
+"""How exports spell a null in text. NA and NONE are not among them: both are real categories."""
+MISSING_WORDS = frozenset({*map(str.lower, _NULL_WORDS), "na", "none", "?", "-", "."})
+"""What stands for no value where a number, a time or somebody's identity is expected."""
 TRUTHS = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "1": 1.0, "1.0": 1.0} | {
     "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0, "0": 0.0, "0.0": 0.0,
 }  # fmt: skip
@@ -30,7 +33,10 @@ _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _SPREADSHEET_ROUNDED = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]{2}")
 _ZONE = re.compile(r":.*[Z+-]")
 _UNUSUAL_TEXT = re.compile(r"[.\s]")
-_UNUSUAL_WORDS = frozenset({"", "True", "False", "TRUE", "FALSE"})
+_UNUSUAL_WORDS = _NULL_WORDS | {"True", "False", "TRUE", "FALSE"}
+_MISSING_SPELLINGS = frozenset(
+    spell(word) for word in MISSING_WORDS for spell in (str.lower, str.upper, str.title)
+)
 _JSON_NAMES = {dict: "an object", list: "an array", bool: "true or false"}
 
 
@@ -81,7 +87,7 @@ def read_text(value: object) -> str | None:
         raise UnreadableError("wrong_type", "this number has lost digits; send it as a string")
     if isinstance(value, dict | list | bytes):
         raise UnreadableError("wrong_type", f"expected text or a number, got {_show(value)}")
-    text = str(value).strip()
+    text = str(value).strip().replace("\N{NO-BREAK SPACE}", " ")
     if len(text) > MAX_TEXT_LENGTH:
         raise UnreadableError("too_long", f"it is longer than {MAX_TEXT_LENGTH} characters")
     if "." in text:
@@ -89,7 +95,15 @@ def read_text(value: object) -> str | None:
             return whole[1]
         if _SPREADSHEET_ROUNDED.fullmatch(text):
             raise UnreadableError("wrong_type", "this number has lost digits; export it as text")
-    return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text or None
+    if text in _NULL_WORDS:
+        return None
+    return text.lower() if text in _UNUSUAL_WORDS else text
+
+
+def read_identity(value: object) -> str | None:
+    """A placeholder such as "NA" names nobody. Kept, it would put strangers in one window."""
+    text = read_text(value)
+    return None if text in _MISSING_SPELLINGS else text
 
 
 def read_time(value: object, time_format: str | None, zone: tzinfo) -> float:
@@ -163,6 +177,8 @@ def _read_if_plain(
         distinct = set(words)
         if _UNUSUAL_TEXT.search("".join(distinct)) or distinct & _UNUSUAL_WORDS:
             return None
+        if field.type != "category" and distinct & _MISSING_SPELLINGS:
+            return None
         if max(map(len, distinct)) > MAX_TEXT_LENGTH:
             return None
         if field.type == "card":
@@ -178,7 +194,9 @@ def _read_if_plain(
         if field.type == "time" and types == {str} and not origin.time_format:
             has_zone = project.zone is not UTC or _ZONE.search(values[0])
             moments = pa.array(values).cast(pa.timestamp("us", "UTC" if has_zone else None))
-            return np.array(moments.cast(pa.int64()), np.float64)
+            times_us: Numbers = np.array(moments.cast(pa.int64()), np.float64)
+            if times_us.min() >= 0:  # Arrow takes the year 0, which Python refuses.
+                return times_us
     return None
 
 
@@ -191,6 +209,8 @@ def _reader(field: Field, origin: Origin, project: Project) -> Callable[[Any], A
         case "time":
             return lambda value: read_time(value, origin.time_format, project.zone)
         case "card":
-            return lambda value: (text := read_text(value)) and project.hash_card(text)
+            return lambda value: (text := read_identity(value)) and project.hash_card(text)
+        case "entity":
+            return read_identity
         case _:
             return read_text
