@@ -24,6 +24,10 @@ ONNX_FILE, BOOSTER_FILE = "model.onnx", "booster.ubj"
 _MANIFEST, _CHAMPION = "manifest.json", "champion.json"
 
 
+class MisfitError(InputError):
+    """The project file no longer provides an input as the model learned it."""
+
+
 class Input(Struct, omit_defaults=True):
     name: str
     definition: str
@@ -145,7 +149,7 @@ class Registry:
             if found != manifest.sha256[file]:
                 raise InputError(f"model {name}: {folder / file} is not the file that was trained")
         if problem := misfit(manifest, self._flow):
-            raise InputError(
+            raise MisfitError(
                 f"model {name} needs {problem}; "
                 f"restore it, or run: riskstream train {self._flow.name} FILE --champion"
             )

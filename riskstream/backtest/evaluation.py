@@ -12,16 +12,17 @@ from riskstream.backtest.measures import Tally, Truth
 from riskstream.columns import Integers, Numbers, Texts
 from riskstream.errors import InputError
 from riskstream.policy import Policy
+from riskstream.project.fields import is_secret
 from riskstream.project.model import Field, Flow, Origin, Project
 from riskstream.readers.events import Events
 from riskstream.readers.history import History
 from riskstream.readers.labels import BAD, GOOD
-from riskstream.records import OUTCOMES
-from riskstream.registry import Model, Registry, misfit
+from riskstream.records import OUTCOMES, Outcome
+from riskstream.registry import MisfitError, Model, Registry, misfit
 from riskstream.replay.loading import load_history, with_features
 from riskstream.replay.models import local_decider, train_on
 from riskstream.telemetry import note
-from riskstream.times import DAY, format_time, parse_moment, wall_clock
+from riskstream.times import DAY, format_duration, format_time, parse_moment, wall_clock
 from riskstream.training.metrics import Curve, calibration, summarise
 
 _TEST_SHARE = 0.3
@@ -64,6 +65,7 @@ class Report(Struct):
     calibration: list[tuple[int, float, float]]
     precision_recall: list[tuple[float, float]]
     thresholds: list[tuple[float, Tally]]
+    thresholds_in_use: dict[Outcome, float]
     outcomes: dict[str, Tally]
     rules: list[RuleEffect]
     candidate_quality: Quality | None = None
@@ -103,13 +105,17 @@ def backtest(project: Project, flow: Flow, request: Request) -> Report:
     rows = _test_rows(
         flow, history, request, _earliest_test_us(project, flow, model) if model else None
     )
+    states = history.fair_states(flow)[rows]
+    if BAD not in states or GOOD not in states:
+        raise InputError(
+            f"the test period has {(states == BAD).sum():,} bad and {(states == GOOD).sum():,} "
+            "good events, and needs both; check the labels, or choose the period with --from"
+        )
     run = _run(project, flow, history, rows, model, request.source)
-    states, columns = history.states(flow)[rows], run.events.columns
+    columns = run.events.columns
     amounts = np.nan_to_num(columns.get("amount", np.zeros(len(rows))))
     customers = measures.customer_numbers(columns.get(flow.partition_field or ""), len(rows))
     truth = Truth(states == BAD, states == GOOD, amounts, customers)
-    if not truth.is_bad.any() or not truth.is_good.any():
-        raise InputError("the test period needs both bad and good labels; choose it with --from")
     known, outcomes = truth.is_bad | truth.is_good, run.outcomes()
     curve = Curve.of(run.scores[known], truth.is_bad[known])
     steps = np.unique(np.searchsorted(curve.recall, np.linspace(0.005, 1, 200)))
@@ -125,6 +131,7 @@ def backtest(project: Project, flow: Flow, request: Request) -> Report:
         calibration=calibration(run.scores[known], truth.is_bad[known]),
         precision_recall=np.round(np.c_[curve.recall, curve.precision][steps], 4).tolist(),
         thresholds=[(cut, truth.tally(run.scores >= cut)) for cut in sorted(cuts)],
+        thresholds_in_use=run.policy().thresholds,
         outcomes={name: truth.tally(outcomes == n) for n, name in enumerate(OUTCOMES)},
         rules=_rule_effects(run, outcomes, truth),
     )
@@ -136,17 +143,26 @@ def backtest(project: Project, flow: Flow, request: Request) -> Report:
         report.candidate_changes = [shift for shift in shifts if shift.before != shift.after]
     if request.compare:
         present = np.array([value or "(blank)" for value in columns[_PRESENT]], object)
-        if not 0 < len(set(present) - {"(blank)"}) <= _MAX_PRESENT_VALUES:
-            raise InputError(f"'{request.compare}' must have 1 to {_MAX_PRESENT_VALUES} outcomes")
         report.present_system = _shifts(present, names[outcomes], truth)
     return report
 
 
 def _load(project: Project, flow: Flow, request: Request, compare: str | None = None) -> History:
     if compare:
+        cards = {o.path for f in flow.fields.values() if f.type == "card" for o in f.origins}
+        if compare in cards or is_secret(compare, flow.secrets):
+            raise InputError(f"--compare: '{compare}' holds cards or secrets, not outcomes")
         present = Field(_PRESENT, "category", (Origin(compare),))
         flow = replace(flow, fields={**flow.fields, _PRESENT: present})
-    return with_features(project, flow, load_history(project, flow, request.source, request.labels))
+    history = load_history(project, flow, request.source, request.labels)
+    if compare:
+        found = len(set(history.events.columns[_PRESENT].tolist()) - {None})
+        if not 0 < found <= _MAX_PRESENT_VALUES:
+            raise InputError(
+                f"--compare needs a column with 1 to {_MAX_PRESENT_VALUES} different outcomes, "
+                f"and '{compare}' has {found:,}"
+            )
+    return with_features(project, flow, history)
 
 
 def _earliest_test_us(project: Project, flow: Flow, model: Model) -> float:
@@ -158,12 +174,17 @@ def _earliest_test_us(project: Project, flow: Flow, model: Model) -> float:
 def _usable_champion(
     project: Project, flow: Flow, history: History, request: Request
 ) -> Model | None:
-    if not (model := Registry(project.folder, flow).champion()):
+    try:
+        model = Registry(project.folder, flow).champion()
+    except MisfitError:
+        note("the champion's inputs have changed, so a model is trained for this backtest")
+        return None
+    if not model:
         return None
     start_us = history.times_us[-1] if request.from_us is None else request.from_us
     if _earliest_test_us(project, flow, model) <= min(start_us, request.until_us or np.inf):
         return model
-    note(f"{model.name} was trained too late for an honest test here, so another is trained")
+    note(f"{model.name} may have seen the test events, so a model is trained for this backtest")
     return None
 
 
@@ -185,6 +206,12 @@ def _run(
     if not model and "time" in flow.fields:
         start_us = history.times_us[rows[0]]
         earlier = np.flatnonzero(history.times_us < start_us - flow.labelling.delay_us)
+        if not len(earlier):
+            raise InputError(
+                f"the test starts at {format_time(start_us)}, and no event is label_delay "
+                f"({format_duration(flow.labelling.delay_us)}) older, so nothing is left to train "
+                "on; use a longer history or a later --from"
+            )
         model = train_on(flow, history, earlier, source, as_of_us=start_us)
     elif not model:
         model = train_on(flow, history, np.setdiff1d(np.arange(len(history.events)), rows), source)

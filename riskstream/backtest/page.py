@@ -10,6 +10,8 @@ from riskstream.backtest.evaluation import Report
 from riskstream.backtest.sections import Section, sections, summary
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 340, 270, 54, 44, 14
+_FEWEST_PLOTTED = 10
+"""The bad share of fewer events is mostly noise. The table still lists it."""
 
 
 def render_page(report: Report) -> str:
@@ -18,7 +20,7 @@ def render_page(report: Report) -> str:
         (tally.good_customers, tally.bad_amount or tally.bad) for _, tally in report.thresholds
     ]
     caught = "Bad amount caught" if report.total.bad_amount else "Bad events caught"
-    scored = [(mean, share) for _, mean, share in report.calibration]
+    scored = [(mean, share) for n, mean, share in report.calibration if n >= _FEWEST_PLOTTED]
     plots = (
         _plot("Precision and recall", "Recall", "Precision", report.precision_recall),
         _plot("Calibration", "Mean score", "Bad share", scored, diagonal=True),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from riskstream.backtest.evaluation import Quality, Report, Shift
 from riskstream.backtest.measures import Tally
 
-_TALLY = ["Events", "Bad", "Precision", "Bad amount", "Good amount", "Good customers"]
+_TALLY = ["Events", "Bad", "Bad share", "Bad amount", "Good amount", "Good customers"]
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,10 @@ def sections(report: Report) -> list[Section]:
     header = ["", "AUC", "Average precision (95%)", "Calibration error"]
     if report.quality.card_precision is not None:
         header.append(f"Card precision@{report.quality.k}")
+    by_chance = f"Random scores would have an average precision of {report.total.precision:.3f}."
+    in_use = {cut: f" ({outcome})" for outcome, cut in report.thresholds_in_use.items()}
     found = [
-        Section("Quality", "", header, [[name, *_quality(q)] for name, q in qualities if q]),
+        Section("Quality", by_chance, header, [[name, *_quality(q)] for name, q in qualities if q]),
         Section(
             "Outcomes",
             "What the rules and thresholds together would have decided.",
@@ -48,13 +50,14 @@ def sections(report: Report) -> list[Section]:
             "Thresholds",
             "Declining from each score up: money caught, and good customers turned away.",
             ["Score", *_TALLY],
-            [[f"{cut:g}", *_tally(tally)] for cut, tally in report.thresholds],
+            [[f"{cut:g}{in_use.get(cut, '')}", *_tally(tally)] for cut, tally in report.thresholds],
         ),
         Section(
             "Calibration",
             "A well-calibrated score is the share of such events that turn out bad.",
             ["Mean score", "Bad share", "Events"],
             [[f"{mean:.3f}", f"{share:.3f}", f"{n:,}"] for n, mean, share in report.calibration],
+            text_columns=0,
         ),
     ]
     if report.rules:

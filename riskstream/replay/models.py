@@ -29,9 +29,9 @@ def train_on(
 
     if not len(history.versions.event):
         raise InputError(f"{source} has no labels; map the flow's label role, or pass --labels")
-    states = history.states(flow, as_of_us)[rows]
+    states = history.fair_states(flow, as_of_us)[rows]
     if unknown := int((states == UNKNOWN).sum()):
-        note(f"{unknown:,} events are left out of training, as it is not known how they ended")
+        note(f"{unknown:,} events are left out of training, as unlabelled or too recent to judge")
     known = states != UNKNOWN
     return train_trees(flow, history.events.take(rows[known]), states[known] == BAD, source)
 

@@ -34,6 +34,8 @@ _HELD_OUT_SHARE = 0.2
 _MAX_TREES, _PATIENCE = 400, 30
 _MAX_GOOD_ROWS = 300_000
 """Beyond this, good events are sampled and weighted. All bad ones are kept."""
+_ROWS_WORTH_THREADS = 50_000
+"""On fewer rows, threads mostly wait for each other, and for far longer on a busy machine."""
 _MIN_CATEGORY_ROWS, _MAX_CATEGORIES = 20, 2000
 _SETTINGS = {
     "objective": "binary:logistic",
@@ -59,7 +61,8 @@ def train_trees(flow: Flow, events: Events, is_bad: Mask, source: str) -> Model:
     """Fits twice: without the held-out events, to measure, and then on all, to serve."""
     _check(flow, is_bad)
     fitting, held_out = _split(flow, is_bad)
-    with progress("Training", 3 * _MAX_TREES) as advance:
+    threads = {"nthread": 1} if len(events) < _ROWS_WORTH_THREADS else {}
+    with xgboost.config_context(**threads), progress("Training", 3 * _MAX_TREES) as advance:
         trees = _choose_size(flow, events.take(fitting), is_bad[fitting], advance)
         trial = _fit(flow, events.take(fitting), is_bad[fitting], trees, advance)
         final = _fit(flow, events, is_bad, trees, advance)
