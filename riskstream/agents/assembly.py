@@ -50,7 +50,8 @@ async def _connect(project: Project, resources: AsyncExitStack) -> _Shared:
         raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
     kafka, redis = (service_address(name, project.folder, project) for name in ("kafka", "redis"))
     keyspace = await resources.enter_async_context(open_keyspace(redis, project.name))
-    if created := ensure_topics(kafka, project.all_topics):
+    used = [project.topics[name] for name in ("labels", "decisions", "audit", "dead_letters")]
+    if created := ensure_topics(kafka, [*used, *(flow.topic for flow in project.flows.values())]):
         log.warning("created these topics with the broker's defaults: %s", ", ".join(created))
     shared = _Shared(kafka, keyspace, Tables(project, project.flows.values()), Publisher(kafka))
     resources.callback(shared.tables.close)

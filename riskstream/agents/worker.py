@@ -38,8 +38,13 @@ async def run_worker(
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+
+    def parent_has_gone() -> None:
+        loop.remove_reader(0)
+        stop.set()
+
     if with_parent:
-        loop.add_reader(0, lambda: (loop.remove_reader(0), stop.set()))
+        loop.add_reader(0, parent_has_gone)
     async with AsyncExitStack() as resources:
         assemble = archiving_agents if only == "archive" else deciding_agents
         agents, chores = await assemble(project, resources)

@@ -26,10 +26,10 @@ class Claims:
     """By the id's digest."""
 
 
-def _matches(claim: bytes, entry: bytes) -> bool:
+def _matches(claim: bytes, first: bytes) -> bool:
     # Fingerprints of different mappings cannot be compared. An event that is redelivered
     # after the project file was edited must still get its answer, so the id alone decides.
-    return entry.startswith(claim) or not entry.startswith(claim[:MAPPING_BYTES])
+    return claim == first or claim[:MAPPING_BYTES] != first[:MAPPING_BYTES]
 
 
 class Ledger:
@@ -46,10 +46,11 @@ class Ledger:
         result, taken = Claims(), set()
         for row, (digest, claim) in enumerate(zip(digests, claims, strict=True)):
             entry = entries[digest]
-            if entry is not claim and not _matches(claim, entry):
+            ruling = _decode(entry) if len(entry) > _CLAIM_BYTES else None
+            if entry is not claim and not _matches(claim, ruling.claim if ruling else entry):
                 result.conflicts.add(row)
-            elif len(entry) > _CLAIM_BYTES:
-                result.decided[digest] = _unpack(entry)
+            elif ruling:
+                result.decided[digest] = ruling
             elif digest not in taken:
                 taken.add(digest)
                 result.undecided.append(row)
@@ -66,8 +67,8 @@ class Ledger:
             if not await self._keyspace.command("PEXPIRE", name, ttl_ms, "GT"):
                 packed = _encode(self.contexts[key])
                 await self._keyspace.command("SET", name, packed, "PX", ttl_ms, "NX")
-        entries = await self._write("commit", digests, [_pack(ruling) for ruling in rulings])
-        earlier = {digest: _unpack(entry) for digest, entry in entries.items()}
+        entries = await self._write("commit", digests, list(map(_encode, rulings)))
+        earlier = {digest: _decode(entry) for digest, entry in entries.items()}
         await self._fetch_contexts(earlier.values())
         return earlier
 
@@ -97,11 +98,3 @@ class Ledger:
 
     def _context_key(self, key: bytes) -> bytes:
         return self._keyspace.key(f"context:{key.hex()}")
-
-
-def _pack(ruling: Ruling) -> bytes:
-    return ruling.claim + _encode(ruling)
-
-
-def _unpack(entry: bytes) -> Ruling:
-    return _decode(entry[_CLAIM_BYTES:])

@@ -154,7 +154,7 @@ class BatchConsumer(driver.Consumer):
         # fetched records are dropped, so nothing ever needs rewinding.
         if assignment is not self._assignment:
             self._assignment, self.backlog = assignment, Backlog(self.batch_size)
-            self._is_void = False
+            self._is_void = self.is_stalled = False
             self._forget_progress()
         for part in parts:
             self.backlog.add(*part)

@@ -1,0 +1,147 @@
+"""What windows cost: at a busy merchant, in memory, and offline against pandas."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+import redis
+
+from benchmarks.book import BOOK_PROJECT
+from benchmarks.setting import HANDBOOK, project_folder, run, stack
+from riskstream.columns import Numbers, texts
+from riskstream.feature_store.offline import offline_windows
+from riskstream.feature_store.online import MAX_BATCH, OnlineWindows
+from riskstream.keyspace import open_keyspace
+from riskstream.project.loader import load_project, parse_project
+from riskstream.project.model import Flow
+from riskstream.readers.events import Events
+from riskstream.readers.history import History
+from riskstream.readers.labels import BAD, Marks
+from riskstream.replay.loading import load_history, marks_of
+from riskstream.replay.warming import backfill
+from riskstream.times import DAY, SECOND
+
+NOW = 1_700_000_000 * SECOND
+_random = np.random.default_rng(0)
+
+
+def payments(merchant: str, times_us: Numbers) -> Events:
+    size = len(times_us)
+    columns = {
+        "time": np.floor(times_us),
+        "amount": _random.lognormal(3, 1, size).round(2),
+        "merchant": texts([merchant] * size),
+        "card": texts([None] * size),
+    }
+    return Events(_random.integers(1 << 62, size=size).astype(str).tolist(), columns)
+
+
+async def fill(store: OnlineWindows, merchant: str, per_30_days: int) -> None:
+    """45 days of payments. One in a hundred is reported as fraud after a week."""
+    times_us = np.sort(_random.uniform(NOW - 45 * DAY, NOW, per_30_days * 3 // 2))
+    for start in range(0, len(times_us), MAX_BATCH):
+        events = payments(merchant, times_us[start : start + MAX_BATCH])
+        await store.add(events)
+        known_us = events.columns["time"] + 7 * DAY
+        bad = np.flatnonzero((_random.random(len(events)) < 0.01) & (known_us <= NOW))
+        marks = Marks(np.arange(len(bad)), known_us[bad], np.full(len(bad), BAD))
+        await store.set_marks(events.take(bad), marks)
+
+
+async def busy_merchant(address: str, flow: Flow) -> dict[str, dict[str, float]]:
+    """Microseconds per event, Redis's and the worker's together, with the default features."""
+    results = {}
+    async with open_keyspace(address, "busy") as keyspace:
+        store = OnlineWindows(keyspace, flow)
+        await fill(store, "busy", 1_000_000)
+        for size, rounds in ((1, 400), (100, 60)):
+            for case, back_us in (("on time", 0), ("a week late", 7 * DAY)):
+                spent = {"quiet": 0.0, "busy": 0.0}
+                for n in range(rounds):
+                    names = {"quiet": f"quiet-{size}-{case}-{n}", "busy": "busy"}
+                    await fill(store, names["quiet"], 100)
+                    times_us = NOW - back_us + (n * size + np.arange(size)) * 2.5 * SECOND
+                    for kind, merchant in names.items():
+                        events, started = payments(merchant, times_us), time.perf_counter()
+                        await store.update(events)
+                        spent[kind] += (time.perf_counter() - started) * 1e6 / size / rounds
+                ratio = round(spent["busy"] / spent["quiet"], 2)
+                figures = {f"{kind}_us": round(us, 1) for kind, us in spent.items()}
+                results[f"batches of {size}, {case}"] = {**figures, "ratio": ratio}
+        await keyspace.delete_all()
+    return results
+
+
+def bytes_per_event(address: str, folder: Path, history: History) -> float:
+    project, server = load_project(folder), redis.Redis.from_url(f"redis://{address}")
+    server.config_set("appendonly", "no")  # Its buffers would be counted too.
+    before = server.info("memory")["used_memory"]
+    held = asyncio.run(backfill(project, project.flow("transactions"), history, address))
+    return round(float(server.info("memory")["used_memory"] - before) / held, 1)
+
+
+def with_pandas(frame: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
+    """The book's twelve features by vectorised groupby-rolling, with no per-group Python."""
+    results = {}
+    cards = frame.groupby("CUSTOMER_ID")[["TX_DATETIME", "TX_AMOUNT"]]
+    terminals = frame.groupby("TERMINAL_ID")[["TX_DATETIME", "TX_FRAUD"]]
+
+    def totals(groups: pd.api.typing.DataFrameGroupBy, column: str, days: int) -> pd.DataFrame:
+        rolling = groups.rolling(f"{days}D", on="TX_DATETIME")[column]
+        return pd.DataFrame({"count": rolling.count().to_numpy(), "sum": rolling.sum().to_numpy()})
+
+    recent = totals(terminals, "TX_FRAUD", 7)
+    for days in (1, 7, 30):
+        card = totals(cards, "TX_AMOUNT", days)
+        terminal = totals(terminals, "TX_FRAUD", days + 7) - recent
+        for name, part in (("card", card), ("terminal", terminal)):
+            results[f"{name}_count_{days}"] = part["count"]
+            results[f"{name}_mean_{days}"] = part["sum"] / part["count"]
+    return results
+
+
+def seconds(work: Callable[[], object]) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return median(once() for _ in range(3))
+
+
+def offline(folder: Path, history: History) -> dict[str, float]:
+    flow = parse_project("version: 1\n" + BOOK_PROJECT, folder).flow("transactions")
+    frame, marks, size = pd.read_parquet(HANDBOOK), marks_of(flow, history), len(history.events)
+    rows = np.arange(size // 10)
+    tenth, tenth_marks = history.events.take(rows), marks.of_events(rows, size)
+    ours = seconds(lambda: offline_windows(flow, history.events, marks))
+    small = seconds(lambda: offline_windows(flow, tenth, tenth_marks))
+    theirs = seconds(lambda: with_pandas(frame))
+    return {
+        "riskstream_s": round(ours, 2),
+        "pandas_s": round(theirs, 2),
+        "times_as_fast": round(theirs / ours, 1),
+        "time_for_10_times_the_rows": round(ours / small, 1),
+    }
+
+
+def main() -> None:
+    with project_folder() as folder:
+        run(folder, "init", "transactions", HANDBOOK)
+        project = load_project(folder)
+        flow = project.flow("transactions")
+        history = load_history(project, flow, str(HANDBOOK))
+        print(json.dumps({"offline": offline(folder, history)}, indent=2))
+        with stack(folder) as services:
+            busy = asyncio.run(busy_merchant(services["redis"], flow))
+            memory = bytes_per_event(services["redis"], folder, history)
+    print(json.dumps({"busy_merchant": busy, "bytes_per_event": memory}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

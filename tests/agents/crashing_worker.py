@@ -1,0 +1,45 @@
+"""The worker, made to fail once at a step of the batch that holds the event p5."""
+
+import os
+import sys
+from pathlib import Path
+
+from riskstream.agents.deciding import FlowAgent
+from riskstream.cli.main import main
+from riskstream.feature_store.online import OnlineWindows
+from riskstream.ledger.store import Ledger
+from riskstream.streams.publisher import Publisher
+
+STEPS = {
+    "claim": (Ledger, "claim"),
+    "windows": (OnlineWindows, "update"),
+    "commit": (Ledger, "commit"),
+    "publish": (Publisher, "publish"),
+}
+
+
+def arm(step, how, marker):
+    owner, name = STEPS[step]
+    real_step, real_handle, holds_p5 = getattr(owner, name), FlowAgent.handle, False
+
+    async def handle(self, messages):
+        nonlocal holds_p5
+        holds_p5 = any(b'"p5"' in message.value for message in messages)
+        return await real_handle(self, messages)
+
+    async def step_then_fail(*arguments):
+        result = await real_step(*arguments)
+        if holds_p5 and (how == "always" or not marker.exists()):
+            marker.touch()
+            if how == "die":
+                os._exit(9)
+            raise RuntimeError("planned failure")
+        return result
+
+    FlowAgent.handle, FlowAgent.batch_size = handle, 3
+    setattr(owner, name, step_then_fail)
+
+
+if __name__ == "__main__":
+    arm(sys.argv.pop(1), sys.argv.pop(1), Path(sys.argv[2], "has-failed"))
+    main()

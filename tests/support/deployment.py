@@ -1,0 +1,135 @@
+"""One project on the shared services, with topics and keys of its own, and its workers."""
+
+import json
+import math
+import subprocess
+import sys
+import uuid
+from textwrap import dedent
+
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from riskstream.project.model import DEFAULT_TOPICS
+from riskstream.streams.admin import partition_counts
+from tests.support.program import riskstream
+from tests.support.waiting import wait_for
+
+PARTITIONS = 3
+
+
+class Deployment:
+    def __init__(self, folder, services):
+        self.folder, self.services, self.name = folder, services, f"t{uuid.uuid4().hex[:10]}"
+        self.admin = AdminClient({"bootstrap.servers": services.kafka})
+        self.producer = Producer({"bootstrap.servers": services.kafka, "enable.idempotence": True})
+        self._workers, self._readers, self._records = [], {}, {}
+        self.create_topics(
+            "transactions", "applications", "labels", "decisions", "audit", "dead-letters"
+        )
+
+    def topic(self, name):
+        return f"{self.name}-{name}"
+
+    def create_topics(self, *names, config=None):
+        topics = [NewTopic(self.topic(name), PARTITIONS, config=config or {}) for name in names]
+        for request in self.admin.create_topics(topics).values():
+            request.result()
+        wait_for(lambda: {t.topic for t in topics} <= partition_counts(self.services.kafka).keys())
+
+    def configure(self, text):
+        """Writes the project file, with this deployment's services and topics added."""
+        text = dedent(text).replace("version: 1\n", "").replace("PREFIX", self.name)
+        for flow in ("transactions", "applications"):
+            text = text.replace(f"\n  {flow}:\n", f"\n  {flow}:\n    topic: {self.topic(flow)}\n")
+        settings = {
+            "version": 1,
+            "name": self.name,
+            "services": vars(self.services),
+            "topics": {key: self.topic(name) for key, name in DEFAULT_TOPICS.items()},
+            "archive": {"every": "200ms"},
+        }
+        head = "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items())
+        (self.folder / "riskstream.yaml").write_text(head + text)
+
+    def run(self, *arguments, status=0):
+        return riskstream(self.folder, *arguments, status=status)
+
+    def start_worker(self, *flags, launcher=("-m", "riskstream")):
+        with (self.folder / "workers.log").open("ab") as log:
+            command = [sys.executable, *launcher, "-C", self.folder, "worker", *flags]
+            self._workers.append(subprocess.Popen(command, stdout=log, stderr=log))
+        return self._workers[-1]
+
+    def start_decider(self, **options):
+        return self.start_worker("--only", "decide", **options)
+
+    def stop(self, worker):
+        worker.terminate()
+        assert worker.wait(60) == 0, self.log()
+
+    def log(self):
+        file = self.folder / "workers.log"
+        return file.read_text() if file.exists() else ""
+
+    def produce(self, topic, *messages, key=b"one", **options):
+        """With one key, as by default, the messages keep their order."""
+        for message in messages:
+            value = message if isinstance(message, bytes | None) else json.dumps(message).encode()
+            own_key = key(message) if callable(key) else key
+            self.producer.produce(self.topic(topic), value, own_key, **options)
+        assert self.producer.flush(60) == 0
+
+    def read(self, topic, count=0, until=None):
+        """Everything on the topic, once there are at least `count` records."""
+        if topic not in self._readers:
+            reader = self._consumer()
+            reader.assign([TopicPartition(self.topic(topic), n, 0) for n in range(PARTITIONS)])
+            self._readers[topic], self._records[topic] = reader, []
+        reader, records = self._readers[topic], self._records[topic]
+
+        def has_arrived():
+            records.extend(json.loads(message.value()) for message in reader.consume(10_000, 0.05))
+            enough = len(records) >= count and (not until or until(records))
+            return enough and len(records) >= self._end_of(topic)
+
+        self.wait(has_arrived)
+        return list(records)
+
+    def by_id(self, topic, count):
+        records = self.read(topic, count)
+        return {record.get("decision", record)["event_id"]: record for record in records}
+
+    def wait(self, condition):
+        return wait_for(condition, explain=self.log)
+
+    def wait_until_committed(self, flow):
+        """Waits until the flow's consumer group has no lag."""
+
+        def has_no_lag():
+            group = ConsumerGroupTopicPartitions(f"{self.name}-{flow}")
+            (request,) = self.admin.list_consumer_group_offsets([group]).values()
+            if request.exception():  # A new broker needs a moment to have a group coordinator.
+                return False
+            committed = sum(part.offset for part in request.result().topic_partitions)
+            return committed == self._end_of(flow)
+
+        self.wait(has_no_lag)
+
+    def _consumer(self):
+        settings = {"group.id": "unused", "fetch.wait.max.ms": 50, "enable.auto.commit": False}
+        return Consumer({"bootstrap.servers": self.services.kafka, **settings})
+
+    def _end_of(self, topic):
+        ends = {
+            TopicPartition(self.topic(topic), n): OffsetSpec.latest() for n in range(PARTITIONS)
+        }
+        requests = self.admin.list_offsets(ends).values()
+        return sum(math.inf if r.exception() else r.result().offset for r in requests)
+
+    def close(self):
+        for worker in self._workers:
+            worker.kill()
+            worker.wait()
+        for reader in self._readers.values():
+            reader.close()

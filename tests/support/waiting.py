@@ -1,0 +1,10 @@
+import time
+
+
+def wait_for(condition, timeout_s=90, explain=str):
+    """Returns the condition's first true result."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"it never happened\n{explain()}"
+        time.sleep(0.05)
+    return result

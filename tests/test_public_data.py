@@ -1,0 +1,40 @@
+"""Public data, set up with init and train alone, through the real services."""
+
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.data import public_file
+
+
+def test_every_event_gets_one_decision_and_applications_score_as_in_a_file(deployment):
+    payments, loans = (
+        deployment.folder / "payments.parquet",
+        public_file("credit/UCI_Credit_Card.csv"),
+    )
+    pq.write_table(pq.read_table(public_file("transactions/handbook.parquet"))[:40_000], payments)
+    files = {"transactions": payments, "applications": loans}
+    for flow, file in files.items():
+        deployment.run("init", flow, file)
+        deployment.run("train", flow, file)
+    deployment.configure((deployment.folder / "riskstream.yaml").read_text())
+    for flow, file in files.items():
+        deployment.run("send", flow, file)
+    deployment.start_decider()
+    scored = list(map(json.loads, deployment.run("score", "applications", loans).out.splitlines()))
+    for flow in files:
+        deployment.wait_until_committed(flow)
+
+    decisions = deployment.read("decisions", 70_000)
+    by_event = {(d["flow"], d["event_id"]): d for d in decisions}
+    audits = deployment.read("audit", 70_000)
+    assert len(decisions) == len(by_event) == len(audits) == 70_000
+    assert {
+        (a["decision"]["flow"], a["decision"]["event_id"]): a["decision"] for a in audits
+    } == by_event
+    assert {decision["tier"] for decision in decisions} == {deployment.services.tier}
+    assert all(decision["reasons"] for decision in decisions if decision["outcome"] != "approve")
+    live = [by_event["applications", record["event_id"]]["score"] for record in scored]
+    assert len(live) == 30_000
+    assert live == pytest.approx([record["score"] for record in scored], abs=1e-5)
