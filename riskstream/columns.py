@@ -1,6 +1,8 @@
 """The array types in which a batch of events is held."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -27,5 +29,5 @@ def is_missing(column: Column) -> Mask:
 
 def number_distinct(values: Sequence[Hashable]) -> tuple[Integers, list[Any]]:
     """Each value's place among the distinct values, and those values in order of appearance."""
-    places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    places: dict[Hashable, int] = defaultdict(count().__next__)
     return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), list(places)

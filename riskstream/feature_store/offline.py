@@ -20,11 +20,13 @@ _ROWS_AT_ONCE = 30_000
 
 def offline_windows(flow: Flow, events: Events, marks: Marks = NO_MARKS) -> dict[str, Numbers]:
     """Each event's windows as Redis would give them, had the events arrived in this order."""
-    names = [window.name for windows in flow.windows.values() for window in windows]
-    results = {name: np.full(len(events), np.nan) for name in names}
+    results: dict[str, Numbers] = {}
     with progress("Computing windows", len(events) * len(flow.windows)) as advance:
         for series, windows in flow.windows.items():
             entries = entries_of(series, events)
+            # An event's values lie side by side, so that storing them is one trip to memory.
+            table = np.full((len(events), len(windows)), np.nan)
+            results |= {window.name: table[:, place] for place, window in enumerate(windows)}
             times_us = events.columns["time"][entries.rows].astype(np.int64)
             own_marks = marks.of_events(entries.rows, len(events))
             for start, end in pairwise(_cuts(entries.entity)):
@@ -40,9 +42,8 @@ def offline_windows(flow: Flow, events: Events, marks: Marks = NO_MARKS) -> dict
                     asking=np.arange(end - start),
                     marks=part.of_events(order, end - start),
                 )
-                rows = entries.rows[start:end][order]
-                for name, values in aggregate(log, windows, flow.labelling.maturity_us).items():
-                    results[name][rows] = values
+                values = aggregate(log, windows, flow.labelling.maturity_us).values()
+                table[entries.rows[start:end][order]] = np.column_stack(list(values))
                 advance(end - start)
     return results
 

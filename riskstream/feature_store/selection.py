@@ -5,7 +5,7 @@ ranges, and a range's total is a difference of running sums. The others (an even
 out of order, a label that came at an unusual time or was reversed) are checked pair by pair.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,10 @@ _NEVER = np.iinfo(np.int64).max
 
 def pairs(starts: Integers, ends: Integers) -> Iterator[tuple[Integers, Integers]]:
     """Every (range, place in that range), in order, in pieces of a bounded size."""
+    if len(starts) == 1:  # A lone event is the usual batch when traffic is light.
+        places = np.arange(starts[0], ends[0])
+        yield np.zeros(len(places), np.int64), places
+        return
     lengths = np.maximum(ends - starts, 0)
     passed = np.cumsum(lengths)
     first = 0
@@ -56,7 +60,8 @@ class View:
         known = marks.known_us.astype(np.int64) + log.entity[marks.event] * STRIDE
         opens = np.ones(len(known), bool)
         opens[1:] = marks.event[1:] != marks.event[:-1]
-        ends = np.where(np.roll(opens, -1), _NEVER, np.roll(known, -1))
+        ends = np.full(len(known), _NEVER)
+        ends[:-1] = np.where(opens[1:], _NEVER, known[1:])
         held = marks.state == state
         settled = log.summary_rows[log.summaries["state"] == state]
         # Each span is (rows, the key from which they are seen, the key until which they are).
@@ -107,10 +112,17 @@ class Selection:
         self.low = view.rank[start]
         self.high = np.maximum(view.rank[regular_end], self.low)
 
-    def _odd_pairs(self) -> Iterator[tuple[Integers, Integers]]:
+    def _odd_pairs(self) -> Iterable[tuple[Integers, Integers]]:
+        """(asking event, row) for the rows outside the range that it sees."""
+        is_few = len(self.view.odd) * len(self.start) <= _MAX_PAIRS
+        return self._few_odd_pairs if is_few else self._find_odd_pairs()
+
+    @cached_property
+    def _few_odd_pairs(self) -> list[tuple[Integers, Integers]]:
+        return list(self._find_odd_pairs()) if len(self.view.odd) else []
+
+    def _find_odd_pairs(self) -> Iterator[tuple[Integers, Integers]]:
         view, log = self.view, self.log
-        if not len(view.odd):
-            return
         starts, ends = np.searchsorted(view.odd, self.start), np.searchsorted(view.odd, self.end)
         for asker, place in pairs(starts, ends):
             row, now = view.odd[place], log.asking_key[asker]

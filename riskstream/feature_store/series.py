@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from riskstream.columns import Integers, Numbers, is_missing, number_distinct
+from riskstream.columns import Integers, Numbers, number_distinct
 from riskstream.project.model import Series
 from riskstream.readers.events import Events
 
@@ -25,13 +26,17 @@ class Entries:
 
 
 def entries_of(series: Series, events: Events) -> Entries:
-    parts = [events.columns[name] for name in series.by]
-    rows = np.flatnonzero(~np.logical_or.reduce([is_missing(part) for part in parts]))
-    keys = [part[rows].tolist() for part in parts]
-    entity, names = number_distinct(keys[0] if len(keys) == 1 else list(zip(*keys, strict=True)))
+    parts = [events.columns[name].tolist() for name in series.by]
+    entity, names = number_distinct(parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)))
     # Narrow integers get numpy's radix sort.
-    order = np.argsort(entity.astype(np.min_scalar_type(len(names))), kind="stable")
-    return Entries(rows[order], entity[order], names, _values(series, events)[rows[order]])
+    rows = np.argsort(entity.astype(np.min_scalar_type(len(names))), kind="stable")
+    entity = np.repeat(np.arange(len(names)), np.bincount(entity))
+    is_whole = [name is not None if len(parts) == 1 else None not in name for name in names]
+    if not all(is_whole):
+        kept = np.array(is_whole)[entity]
+        rows, entity = rows[kept], (np.cumsum(is_whole) - 1)[entity[kept]]
+        names = list(compress(names, is_whole))
+    return Entries(rows, entity, names, _values(series, events)[rows])
 
 
 def _values(series: Series, events: Events) -> Numbers:

@@ -214,24 +214,31 @@ local function read_tree(tree, times, spans, repeated)
     return times[low] <= till
   end
 
-  local function must_open(reference)
-    local from, till = reference[FROM], reference[UNTIL]
+  local edges, label_delay, oldest = job.edges, job.label_delay, earliest - job.reach
+
+  local function must_open(reference, from, till)
     -- A repeated event must not see what arrived after its first delivery.
     if repeated and reference[NEWEST] > repeated then return true end
-    for _, back in ipairs(job.edges) do
-      if any_time_in(from + back, till + back) then return true end
+    for n = 1, #edges do -- They rise.
+      local back = edges[n]
+      if from + back > latest then break end
+      if till + back >= earliest and any_time_in(from + back, till + back) then return true end
     end
-    for _, span in ipairs(spans) do
-      if from <= tonumber(span[2]) and tonumber(span[1]) <= till then return true end
+    for n = 1, #spans do
+      if from <= tonumber(spans[n][2]) and tonumber(spans[n][1]) <= till then return true end
     end
     -- Summaries count the latest labels, which an earlier event must not know.
-    return job.label_delay and any_time_in(from + job.label_delay, reference[SETTLED] - 1)
+    local settled = reference[SETTLED]
+    return label_delay and settled > earliest and any_time_in(from + label_delay, settled - 1)
   end
 
   local function visit(node)
-    for _, reference in ipairs(children_of(tree, node)) do
-      if reference[FROM] <= latest and reference[UNTIL] >= earliest - job.reach then
-        if not must_open(reference) then
+    local children = children_of(tree, node)
+    for n = 1, #children do
+      local reference = children[n]
+      local from, till = reference[FROM], reference[UNTIL]
+      if from <= latest and till >= oldest then
+        if not must_open(reference, from, till) then
           summaries[#summaries + 1] = reference[SUMMARIES]
         elseif reference[IS_LEAF] then
           leaves[#leaves + 1] = redis.call('HGET', tree, reference[NODE])

@@ -49,11 +49,11 @@ class Store:
         np.testing.assert_equal(last, {name: values[-1] for name, values in offline.items()})
         return last
 
-    def keys(self):
+    def redis_keys(self):
         return list(self._client.scan_iter(f"rs1:{self._name}:*:w:*", count=5000))
 
     def bytes_used(self):
-        return sum(self._client.memory_usage(key, samples=0) for key in self.keys())
+        return sum(self._client.memory_usage(key, samples=0) for key in self.redis_keys())
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_state_stops_growing_and_idle_keys_expire(store, client):
         store.run(store.windows.add(as_columns(batch)))
         used.append(store.bytes_used())
     assert used[-1] < 1.3 * used[2]
-    assert all(0 < client.ttl(key) <= 8 * DAY_S + 100 for key in store.keys())
+    assert all(0 < client.ttl(key) <= 8 * DAY_S + 100 for key in store.redis_keys())
 
 
 def test_fields_that_no_feature_uses_take_no_window_memory(deployment, client):
