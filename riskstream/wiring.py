@@ -54,13 +54,14 @@ def triton_address(project: Project) -> str | NoTriton:
 class Tables:
     """The look-up tables of some flows, read in full and then kept up with their topics."""
 
-    def __init__(self, project: Project, flows: Iterable[Flow]) -> None:
+    def __init__(self, project: Project, flows: Iterable[Flow], live: bool = True) -> None:
+        """Unless `live`, a table that has a file needs no Kafka: its topic is left unread."""
         self._project = project
         names = {name for flow in flows for name in tables_of(project, flow)}
         self._rows = {name: TableRows(project.tables[name], project) for name in sorted(names)}
         self._readers: list[tuple[TableRows, TopicReader]] = []
         for rows in self._rows.values():
-            if rows.table.topic:
+            if rows.table.topic and (live or not rows.table.file):
                 kafka = service_address("kafka", project.folder, project)
                 reader = TopicReader(kafka, rows.table.topic)
                 self._readers.append((rows, reader))

@@ -9,7 +9,7 @@ from riskstream.agents.agent import BatchAgent
 from riskstream.archive.rows import audit_row, label_row
 from riskstream.archive.store import Archive, Kind
 from riskstream.pipeline.live import dead_letter
-from riskstream.pipeline.parsing import Message, Rejection, decode_all
+from riskstream.pipeline.parsing import Message, Rejection, decode_all, sent_us
 from riskstream.project.model import Project
 from riskstream.readers.label_reports import MESSAGE_PATHS, read_label_messages
 from riskstream.records import Fault
@@ -95,6 +95,6 @@ class LabelAgent(_ArchivingAgent):
                 flow = label.flow if label.flow in self._project.flows else None
                 rejections.append((flow, Rejection(message, label.event_id, fault)))
             else:
-                label.received_us = max(message.timestamp, 0) * 1000
+                label.received_us = max(0, sent_us(message))  # NaN becomes 0.
                 rows.append(label_row(label))
         return rows, rejections

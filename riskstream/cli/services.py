@@ -193,7 +193,7 @@ def backfill(
 
     project, flow = open_flow(context, flow_name)
     redis = service_address("redis", project.folder, project)
-    history = load_history(project, flow, source, labels)
+    history = load_history(project, flow, source, labels, live_tables=True)
     if id_prefix is not None:
         ids = [id_prefix + event_id for event_id in history.events.ids]
         history = replace(history, events=Events(ids, history.events.columns))

@@ -19,6 +19,7 @@ class RuleNote(Struct, array_like=True, frozen=True):
 class TermNote(Struct, array_like=True, frozen=True):
     name: str
     description: str
+    is_truth: bool
 
 
 class Context(Struct, frozen=True):

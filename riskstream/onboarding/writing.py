@@ -47,6 +47,7 @@ def add_flow(folder: Path, name: str, kind: FlowKind, file: Path, choices: Choic
     except InputError as error:
         problem = re.sub(rf"^{FILE_NAME}, line \d+: ", "", str(error))
         raise InputError(f"{FILE_NAME} was not changed: {problem}") from None
+    folder.mkdir(parents=True, exist_ok=True)
     draft = target.with_suffix(".draft")
     draft.write_text(text, encoding="utf-8")
     draft.replace(target)

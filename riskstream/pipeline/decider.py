@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskstream.columns import Numbers
+from riskstream.expressions.values import Kind
 from riskstream.inference.explainer import Explainer
 from riskstream.inference.scorer import Scorer
 from riskstream.ledger.entries import Context, RuleNote, Ruling, TermNote
@@ -53,7 +54,10 @@ class Decider:
         self._flow, self._serving = flow, serving
         self._explainer = Explainer(serving.model) if serving else None
         self.policy = Policy(project, flow, serving.model.manifest.thresholds if serving else {})
-        terms = [TermNote(name, term.description) for name, term in flow.terms.items()]
+        terms = [
+            TermNote(name, term.description, term.kind is Kind.TRUTH)
+            for name, term in flow.terms.items()
+        ]
         self._places = {term.name: place for place, term in enumerate(terms)}
         self._missing = {f"{name} is missing": place for name, place in self._places.items()}
         self._context = Context(

@@ -14,13 +14,13 @@ from riskstream.keyspace import Keyspace
 from riskstream.ledger.entries import Ruling
 from riskstream.ledger.store import Claims, Ledger
 from riskstream.pipeline.decider import Decider, Stopwatch, claims_of
-from riskstream.pipeline.parsing import Message, Parsed, Rejection, parse
+from riskstream.pipeline.parsing import Message, Parsed, Rejection, parse, sent_us
 from riskstream.pipeline.rendering import render, rule_results
 from riskstream.project.model import Flow, Project
 from riskstream.readers.history import CONFLICT
 from riskstream.readers.messages import redact, visible_paths
 from riskstream.records import Audit, DeadLetter, Fault, Source, Timings, record_key
-from riskstream.times import format_time, format_times
+from riskstream.times import format_times
 
 Output = tuple[str, bytes | None, bytes]
 """A topic, a key and a value."""
@@ -78,8 +78,7 @@ class LivePipeline:
                 for place in np.flatnonzero(~self.coverage.is_complete(times_us)).tolist():
                     decided[place].history_complete = False
         for row, ruling in rulings.items():
-            sent_us = parsed.messages[row].timestamp * 1000
-            ruling.late = 0 <= sent_us < ruling.decided_us - self._flow.deadline_us
+            ruling.late = sent_us(parsed.messages[row]) + self._flow.deadline_us < ruling.decided_us
         return rulings
 
     def _answer(
@@ -91,9 +90,7 @@ class LivePipeline:
         messages = [parsed.messages[row] for row in rows]
         rulings = [claims.decided.get(digest) or own[digest] for digest in events.digests]
         fresh = own.keys() - claims.decided.keys()
-        sent = format_times(
-            np.array([m.timestamp * 1000.0 if m.timestamp >= 0 else np.nan for m in messages])
-        )
+        sent = format_times(np.array([sent_us(message) for message in messages]))
         answers = Answers()
         rendered = render(flow, events, rulings, contexts, recorded=True)
         for (decision, fields, features), digest, ruling, message, sent_at in zip(
@@ -134,7 +131,7 @@ def dead_letter(
     project: Project, flow: str | None, rejection: Rejection, visible: Collection[str]
 ) -> Output:
     message, event_id = rejection.message, rejection.event_id
-    sent_at = format_time(message.timestamp * 1000) if message.timestamp >= 0 else None
+    (sent_at,) = format_times(np.array([sent_us(message)]))
     record = DeadLetter(
         flow=flow,
         event_id=event_id,

@@ -24,6 +24,11 @@ class Message(Protocol):
     value: bytes | None
 
 
+def sent_us(message: Message) -> float:
+    """The broker's timestamp. NaN if there is none, or a producer set one beyond the year 9999."""
+    return message.timestamp * 1000.0 if 0 <= message.timestamp < 2.5e14 else np.nan
+
+
 @dataclass(frozen=True)
 class Rejection:
     message: Message

@@ -77,15 +77,17 @@ def _reasons(ruling: Ruling, context: Context, values: Values) -> list[Reason]:
     ]
     for place, share in ruling.drivers or ():
         term = context.terms[place]
-        text = f"Raised the risk: {term.description} ({_spoken(values.get(term.name))})"
+        text = (
+            f"Raised the risk: {term.description} ({_spoken(values.get(term.name), term.is_truth)})"
+        )
         reasons.append(Reason(term.name, text, False, share / 10_000))
     return reasons or [_HIGH_SCORE]
 
 
-def _spoken(value: Value) -> str:
+def _spoken(value: Value, is_truth: bool) -> str:
     if value is None or value != value:
         return "missing"
-    if isinstance(value, bool):
+    if is_truth:
         return "yes" if value else "no"
     if isinstance(value, str):
         return value

@@ -21,10 +21,12 @@ def is_archive(source: str) -> bool:
     return "://" in source or Path(source).is_dir()
 
 
-def load_history(project: Project, flow: Flow, source: str, labels: Path | None = None) -> History:
+def load_history(
+    project: Project, flow: Flow, source: str, labels: Path | None = None, live_tables: bool = False
+) -> History:
     """The events have every feature that needs no window."""
     reports = read_label_file(project, flow, labels) if labels else []
-    with closing(Tables(project, [flow])) as tables:
+    with closing(Tables(project, [flow], live_tables)) as tables:
         enrich = tables.enricher(flow).before_windows
     if is_archive(source):
         archive = Archive(source)

@@ -122,8 +122,9 @@ def _prepare_triton(folder: Path, ports: Ports) -> Launch:
     }
     command = [
         str(home / "bin/tritonserver"),
-        f"--model-repository={folder / 'models'}",
-        f"--backend-directory={backends}",
+        # Relative, because Triton hands its paths to a shell without quoting them.
+        "--model-repository=models",
+        "--backend-directory=./backends",
         "--model-control-mode=explicit",
         "--disable-auto-complete-config",
         "--exit-timeout-secs=5",

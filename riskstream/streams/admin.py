@@ -7,12 +7,13 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from riskstream.errors import ServiceError
 
 TIMEOUT_S = 15
+_LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
 _library_log = logging.getLogger("librdkafka")
 _library_log.addHandler(logging.NullHandler())
 
@@ -37,24 +38,17 @@ def connect(address: str, timeout_s: float = 5) -> AdminClient:
     return admin
 
 
-def partition_counts(address: str) -> dict[str, int]:
-    """Every topic whose partitions all have a leader."""
+def topic_names(address: str) -> set[str]:
+    admin = connect(address)
     with kafka_errors(address, "no answer"):
-        topics = AdminClient(client_settings(address)).list_topics(timeout=5).topics
-    return {
-        name: len(topic.partitions)
-        for name, topic in topics.items()
-        if topic.partitions and all(part.leader >= 0 for part in topic.partitions.values())
-    }
+        return set(admin.list_topics(timeout=TIMEOUT_S).topics)
 
 
 def ensure_topics(address: str, names: Iterable[str]) -> list[str]:
     """Creates the missing topics with the broker's default settings, and returns their names."""
-    admin = connect(address)
-    with kafka_errors(address, "no answer"):
-        missing = sorted(set(names) - set(admin.list_topics(timeout=TIMEOUT_S).topics))
-    if not missing:
+    if not (missing := sorted(set(names) - topic_names(address))):
         return []
+    admin = connect(address)
     requests = admin.create_topics([NewTopic(name) for name in missing], request_timeout=TIMEOUT_S)
     for name, request in requests.items():
         with kafka_errors(address, f"topic '{name}' is missing and could not be created"):
@@ -63,12 +57,27 @@ def ensure_topics(address: str, names: Iterable[str]) -> list[str]:
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
-    deadline = time.monotonic() + TIMEOUT_S
-    while waiting := sorted(set(missing) - set(partition_counts(address))):
-        if time.monotonic() > deadline:
-            raise ServiceError("Kafka", address, f"topic '{waiting[0]}' has no leader")
-        time.sleep(0.1)
+    for name in missing:
+        end_offsets(address, name)
     return missing
+
+
+def end_offsets(address: str, topic: str) -> list[int]:
+    """Where each partition ends. It waits out the moment that a new topic has no leaders."""
+    admin, deadline = connect(address), time.monotonic() + TIMEOUT_S
+    with kafka_errors(address, f"topic '{topic}' cannot be read"):
+        while True:
+            try:
+                found = admin.list_topics(timeout=TIMEOUT_S).topics.get(topic)
+                if not found or not found.partitions:
+                    raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
+                wanted = {TopicPartition(topic, n): _LATEST for n in sorted(found.partitions)}
+                ends = admin.list_offsets(wanted, request_timeout=TIMEOUT_S)
+                return [ends[partition].result().offset for partition in wanted]
+            except KafkaException:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
 
 
 def start_group_at(address: str, group: str, topic: str, time_us: int) -> bool:
@@ -77,7 +86,8 @@ def start_group_at(address: str, group: str, topic: str, time_us: int) -> bool:
     Partitions that the group has already read stay where they are, so that a restart never
     skips a message. Returns whether any was moved.
     """
-    partitions = [TopicPartition(topic, n) for n in range(partition_counts(address)[topic])]
+    ends = end_offsets(address, topic)  # First, so that a message that arrives meanwhile is kept.
+    partitions = [TopicPartition(topic, n) for n in range(len(ends))]
     settings = client_settings(address) | {"group.id": group, "enable.auto.commit": False}
     with closing(Consumer(settings)) as consumer, kafka_errors(address, f"group '{group}'"):
 
@@ -87,8 +97,6 @@ def start_group_at(address: str, group: str, topic: str, time_us: int) -> bool:
         wanted = [TopicPartition(topic, n, max(time_us // 1000, 0)) for n in unread()]
         if not wanted:
             return False
-        # The ends are read first: a message that arrives between the two calls is then kept.
-        ends = {p.partition: consumer.get_watermark_offsets(p, TIMEOUT_S)[1] for p in wanted}
         offsets = [
             TopicPartition(topic, p.partition, p.offset if p.offset >= 0 else ends[p.partition])
             for p in consumer.offsets_for_times(wanted, TIMEOUT_S)

@@ -113,7 +113,7 @@ class BatchConsumer(driver.Consumer):
     async def work_on(
         self, batch: Batch, handle: Callable[[list[Any]], Awaitable[asyncio.Future[None]]]
     ) -> None:
-        """An error is raised again, for Faust to restart the agent. The batch then comes again."""
+        """A failed batch comes again. Unless a service was to blame, Faust restarts the agent."""
         if batch is not self._offered:
             return
         self._offered, self._working = None, batch
@@ -123,7 +123,8 @@ class BatchConsumer(driver.Consumer):
             failure = error if isinstance(error, Exception) else RuntimeError("it was cancelled")
             if not batch.attempt.done():
                 batch.attempt.set_exception(failure)
-            raise
+            if not isinstance(error, ServiceError):
+                raise
         else:
             if self._working is batch:  # Otherwise its partitions went while it was under way.
                 self._unfinished.append((batch.offsets, receipt))

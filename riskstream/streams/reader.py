@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
 
 from riskstream.errors import InputError, ServiceError, suggest
-from riskstream.streams.admin import TIMEOUT_S, client_settings, kafka_errors, partition_counts
+from riskstream.streams.admin import client_settings, connect, end_offsets, topic_names
 
 
 class TopicReader:
     def __init__(self, address: str, topic: str, from_beginning: bool = True) -> None:
-        counts = partition_counts(address)
-        if topic not in counts:
-            known = sorted(name for name in counts if not name.startswith("__"))
+        if topic not in (names := topic_names(address)):
+            known = sorted(name for name in names if not name.startswith("__"))
             raise InputError(f"Kafka at {address} has no topic '{topic}'{suggest(topic, known)}")
-        self._address = address
+        self._address, ends = address, end_offsets(address, topic)
         self._consumer = Consumer(
             client_settings(address)
             | {
@@ -27,9 +26,7 @@ class TopicReader:
                 "fetch.queue.backoff.ms": 10,
             }
         )
-        partitions = [TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(counts[topic])]
-        with kafka_errors(address, f"reading '{topic}'"):
-            ends = [self._consumer.get_watermark_offsets(p, TIMEOUT_S)[1] for p in partitions]
+        partitions = [TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(len(ends))]
         self._unread = {n: end for n, end in enumerate(ends) if from_beginning and end}
         if not from_beginning:
             partitions = [TopicPartition(topic, n, end) for n, end in enumerate(ends)]
@@ -56,7 +53,7 @@ class TopicReader:
             if messages := self.poll(1):
                 yield messages
             elif waiting == len(self._unread):
-                partition_counts(self._address)  # Raises if the broker has gone.
+                connect(self._address)  # Raises if the broker has gone.
 
     def close(self) -> None:
         self._consumer.close()

@@ -9,6 +9,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.support.payments import PROJECT, at, payment
+from tests.support.redis_servers import PASSWORD, redis_cluster
 
 CRASHING = Path(__file__).with_name("crashing_worker.py")
 NINE = [payment(n) for n in range(1, 10)]
@@ -160,6 +161,20 @@ def test_workers_that_join_leave_and_die_under_load_count_every_event_once(deplo
         "audit", until=lambda rs: any(r["decision"]["event_id"] == f"p{sent}" for r in rs)
     )
     assert max(audit["features"]["merchant_count_30d"] for audit in last) == sent + 1
+
+
+def test_a_worker_decides_once_on_a_cluster_with_a_password_and_tls(deployment, monkeypatch):
+    deployment.configure(PROJECT)
+    with redis_cluster(deployment.folder) as address:
+        monkeypatch.setenv("RISKSTREAM_REDIS", address)
+        deployment.produce("transactions", *NINE)
+        worker = deployment.start_decider()
+        deployment.read("decisions", 9)
+        deployment.produce("transactions", *NINE)
+        assert_nine_counted_once(deployment)
+        deployment.stop(worker)
+    assert "WARNING" not in deployment.log()
+    assert PASSWORD not in deployment.log()
 
 
 def test_the_archiving_process_is_restarted_and_ends_with_its_worker(deployment):

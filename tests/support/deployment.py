@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, To
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from riskstream.project.model import DEFAULT_TOPICS
-from riskstream.streams.admin import partition_counts
+from riskstream.streams.admin import end_offsets
 from tests.support.program import riskstream
 from tests.support.waiting import wait_for
 
@@ -35,7 +35,8 @@ class Deployment:
         topics = [NewTopic(self.topic(name), PARTITIONS, config=config or {}) for name in names]
         for request in self.admin.create_topics(topics).values():
             request.result()
-        wait_for(lambda: {t.topic for t in topics} <= partition_counts(self.services.kafka).keys())
+        for topic in topics:
+            end_offsets(self.services.kafka, topic.topic)
 
     def configure(self, text):
         """Writes the project file, with this deployment's services and topics added."""
