@@ -61,6 +61,7 @@ def _prepare_kafka(folder: Path, ports: Ports) -> Launch:
     java = [
         str(downloads.java()),
         "-Xmx768m",
+        "-XX:TieredStopAtLevel=1",  # The optimising compiler would take a core for minutes.
         "-Djava.net.preferIPv4Stack=true",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-Dorg.slf4j.simpleLogger.showDateTime=true",

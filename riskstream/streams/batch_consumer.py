@@ -13,7 +13,6 @@ from contextlib import suppress
 from typing import Any
 
 import faust
-from aiokafka.consumer.fetcher import READ_COMMITTED
 from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 from faust.app.base import BootStrategy
@@ -41,12 +40,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         return consumer
-
-    async def on_start(self) -> None:
-        await super().on_start()
-        fetcher = self._ensure_consumer()._fetcher
-        assert fetcher._isolation_level == READ_COMMITTED
-        fetcher._prefetch_backoff = 0  # One partition's unread records must not delay the rest.
 
     async def fetch(
         self, partitions: set[TopicPartition], timeout_s: float
