@@ -41,6 +41,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
         return consumer
 
+    async def on_thread_stop(self) -> None:
+        with suppress(KafkaError, TimeoutError):  # The broker may be away.
+            async with asyncio.timeout(3):
+                await super().on_thread_stop()
+
     async def fetch(
         self, partitions: set[TopicPartition], timeout_s: float
     ) -> tuple[Any, list[Any]]:
