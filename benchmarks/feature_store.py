@@ -105,13 +105,16 @@ def with_pandas(frame: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
     return results
 
 
-def seconds(work: Callable[[], object]) -> float:
-    def once() -> float:
+def seconds(*works: Callable[[], object]) -> list[float]:
+    """Each one's median over five rounds. They take turns, so a slow spell hits them alike."""
+
+    def once(work: Callable[[], object]) -> float:
         started = time.perf_counter()
         work()
         return time.perf_counter() - started
 
-    return median(once() for _ in range(3))
+    rounds = [[once(work) for work in works] for _ in range(5)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def offline(folder: Path, history: History) -> dict[str, float]:
@@ -119,9 +122,11 @@ def offline(folder: Path, history: History) -> dict[str, float]:
     frame, marks, size = pd.read_parquet(HANDBOOK), marks_of(flow, history), len(history.events)
     rows = np.arange(size // 10)
     tenth, tenth_marks = history.events.take(rows), marks.of_events(rows, size)
-    ours = seconds(lambda: offline_windows(flow, history.events, marks))
-    small = seconds(lambda: offline_windows(flow, tenth, tenth_marks))
-    theirs = seconds(lambda: with_pandas(frame))
+    ours, small, theirs = seconds(
+        lambda: offline_windows(flow, history.events, marks),
+        lambda: offline_windows(flow, tenth, tenth_marks),
+        lambda: with_pandas(frame),
+    )
     return {
         "riskstream_s": round(ours, 2),
         "pandas_s": round(theirs, 2),

@@ -1,14 +1,14 @@
 """Windows over a whole history in memory, with no service."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 
-from riskstream.columns import Integers, Numbers
+from riskstream.columns import Column, Integers, Numbers
 from riskstream.feature_store.aggregates import aggregate
 from riskstream.feature_store.log import MAX_ENTITIES, STRIDE, Log
-from riskstream.feature_store.series import entries_of
+from riskstream.feature_store.series import entities_of, values_of
 from riskstream.project.model import Flow
 from riskstream.readers.events import Events
 from riskstream.readers.labels import NO_MARKS, Marks
@@ -23,38 +23,50 @@ def offline_windows(flow: Flow, events: Events, marks: Marks = NO_MARKS) -> dict
     results: dict[str, Numbers] = {}
     with progress("Computing windows", len(events) * len(flow.windows)) as advance:
         for series, windows in flow.windows.items():
-            entries = entries_of(series, events)
+            entity, value = entities_of(series, events)[0], values_of(series, events)
             # An event's values lie side by side, so that storing them is one trip to memory.
-            table = np.full((len(events), len(windows)), np.nan)
+            table = np.empty((len(events), len(windows)))
+            table[entity < 0] = np.nan
+            whole_rows = table.view(np.dtype((np.void, table.strides[0] or 8))).reshape(-1)
             results |= {window.name: table[:, place] for place, window in enumerate(windows)}
-            times_us = events.columns["time"][entries.rows].astype(np.int64)
-            own_marks = marks.of_events(entries.rows, len(events))
-            for start, end in pairwise(_cuts(entries.entity)):
-                entity = entries.entity[start:end]
-                key = (entity - entity[0]) * STRIDE + times_us[start:end]
-                order = np.argsort(key, kind="stable")
-                part = own_marks.take(np.arange(*np.searchsorted(own_marks.event, [start, end])))
-                part = Marks(part.event - start, part.known_us, part.state)
-                log = Log(
-                    key[order],
-                    arrival=order,
-                    value=entries.value[start:end][order],
-                    asking=np.arange(end - start),
-                    marks=part.of_events(order, end - start),
-                )
+            for rows, own_marks in _parts(entity, marks):
+                times_us = events.columns["time"][rows].astype(np.int64)
+                log = _log(entity[rows], times_us, value[rows], own_marks)
                 values = aggregate(log, windows, flow.labelling.maturity_us).values()
-                table[entries.rows[start:end][order]] = np.column_stack(list(values))
-                advance(end - start)
+                whole_rows[rows[log.arrival]] = np.column_stack(list(values)).view(
+                    whole_rows.dtype
+                )[:, 0]
+                advance(len(rows))
     return results
 
 
-def _cuts(entity: Integers) -> Iterator[int]:
-    """Places that divide the rows into logs without dividing an entity."""
-    cut = 0
-    yield cut
-    while cut < len(entity):
-        last = min(
-            entity[min(cut + _ROWS_AT_ONCE, len(entity) - 1)], entity[cut] + MAX_ENTITIES - 1
-        )
-        cut = int(np.searchsorted(entity, last, side="right"))
-        yield cut
+def _parts(entity: Integers, marks: Marks) -> Iterator[tuple[Integers, Marks]]:
+    """The rows of a few whole entities at a time, in order of arrival, with their marks.
+
+    Sorting all rows by entity would jump all over memory. Dealing them into parts is one pass.
+    """
+    sizes = np.bincount(entity + 1)[1:]
+    places = np.arange(len(sizes))
+    starts = (
+        np.diff((np.cumsum(sizes) - sizes) // _ROWS_AT_ONCE + places // MAX_ENTITIES, prepend=-1)
+        > 0
+    )
+    # Part 0 is the rows with no entity. Narrow integers get numpy's radix sort.
+    part = np.append(np.cumsum(starts), 0).astype(np.min_scalar_type(starts.sum()))[entity]
+    count = int(starts.sum()) + 1
+    for rows, marked in zip(_dealt(part, count), _dealt(part[marks.event], count), strict=True):
+        own = marks.take(marked)
+        yield rows, replace(own, event=np.searchsorted(rows, own.event))
+
+
+def _dealt(part: Column, count: int) -> list[Integers]:
+    ends = np.cumsum(np.bincount(part, minlength=count))
+    return np.split(np.argsort(part, kind="stable"), ends[:-1])[1:]
+
+
+def _log(entity: Integers, times_us: Integers, value: Numbers, marks: Marks) -> Log:
+    entity = entity - entity.min()
+    order, key = np.argsort(entity.astype(np.uint16), kind="stable"), entity * STRIDE + times_us
+    order = order[np.argsort(key[order], kind="stable")]  # Quick, as it is nearly in order.
+    asking = np.arange(len(key))
+    return Log(key[order], order, value[order], asking, marks.of_events(order, len(key)))

@@ -26,20 +26,22 @@ class Entries:
 
 
 def entries_of(series: Series, events: Events) -> Entries:
+    entity, names = entities_of(series, events)
+    rows = np.argsort(entity, kind="stable")[np.count_nonzero(entity < 0) :]
+    return Entries(rows, entity[rows], names, values_of(series, events)[rows])
+
+
+def entities_of(series: Series, events: Events) -> tuple[Integers, list[Any]]:
+    """Each event's entity as a place among the names, or -1 if it has none; and those names."""
     parts = [events.columns[name].tolist() for name in series.by]
     entity, names = number_distinct(parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)))
-    # Narrow integers get numpy's radix sort.
-    rows = np.argsort(entity.astype(np.min_scalar_type(len(names))), kind="stable")
-    entity = np.repeat(np.arange(len(names)), np.bincount(entity))
     is_whole = [name is not None if len(parts) == 1 else None not in name for name in names]
-    if not all(is_whole):
-        kept = np.array(is_whole)[entity]
-        rows, entity = rows[kept], (np.cumsum(is_whole) - 1)[entity[kept]]
-        names = list(compress(names, is_whole))
-    return Entries(rows, entity, names, _values(series, events)[rows])
+    if all(is_whole):
+        return entity, names
+    return np.where(is_whole, np.cumsum(is_whole) - 1, -1)[entity], list(compress(names, is_whole))
 
 
-def _values(series: Series, events: Events) -> Numbers:
+def values_of(series: Series, events: Events) -> Numbers:
     column = events.columns[series.of] if series.of else np.ones(len(events))
     if column.dtype == object:
         places, distinct = number_distinct(column.tolist())
