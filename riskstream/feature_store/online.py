@@ -148,8 +148,8 @@ def _read_log(replies: Sequence[Any]) -> tuple[Log, Integers]:
     sizes: list[int] = []
     blobs, own, summary_parts, rows_before = [], [], [np.empty(0, SUMMARY)], 0
     for logs, log_sizes, own_rows, summarised in replies:
-        for place, blob in summarised:
-            numbers = np.frombuffer(blob, "<f8").reshape(-1, 14)
+        for place, pieces in summarised:
+            numbers = np.frombuffer(b"".join(pieces), "<f8").reshape(-1, 14)
             numbers = np.column_stack([np.full(len(numbers), len(sizes) + place), numbers])
             summary_parts.append(np.ascontiguousarray(numbers).view(SUMMARY).reshape(-1))
         blobs += logs

@@ -9,6 +9,9 @@
 --   header  'RSW1', 'tail' or 'tree', -1, 0, the first row's arrival
 -- A leaf holds rows. An inner node holds references to its children, each with summaries of
 -- all that is below it, so a read opens only the nodes that a window's edge falls in.
+--   inner   A byte that counts the children, six doubles for each, then all their summaries.
+--           The doubles: the node (negative for a leaf), its first and last time, its newest
+--           arrival, when its latest mark became known, and where its summaries end.
 
 local ROW, GIVEN, SUMMARY = 32, 24, 112
 local TAIL_ROWS, TRIM_EVERY, LEAF_ROWS, CHILDREN = 192, 32, 48, 8
@@ -16,7 +19,9 @@ local BASE, MAX_VALUE = 1000000, 1e12
 local SUMMARY_FORMAT = '<dddddddddddddd'
 local COUNT, FIRST, LAST, MIN, MAX = 2, 3, 4, 5, 6
 local NODE, IS_LEAF, FROM, UNTIL, NEWEST, SETTLED, SUMMARIES = 1, 2, 3, 4, 5, 6, 7
-local floor, sub, find, pack, unpack_row = math.floor, string.sub, string.find, struct.pack, struct.unpack
+local REFERENCE, REFERENCE_FORMAT = 48, '<dddddd'
+local floor, byte, sub, find = math.floor, string.byte, string.sub, string.find
+local pack, unpack_row = struct.pack, struct.unpack
 
 local job, counts, given = cjson.decode(ARGV[1]), ARGV[2], ARGV[3]
 local cutoff = tonumber(job.cutoff) -- Sent as text: the JSON writer would round it.
@@ -123,6 +128,27 @@ local function store_leaf(tree, node, rows, first, last)
   return { node, true, rows[first].time, rows[last].time, newest, settled, packed(totals) }
 end
 
+local function put_children(tree, node, children)
+  local heads, summaries, ends = {}, {}, 1 + #children * REFERENCE
+  for n, child in ipairs(children) do
+    summaries[n], ends = child[SUMMARIES], ends + #child[SUMMARIES]
+    local signed = child[IS_LEAF] and -child[NODE] or child[NODE]
+    heads[n] = pack(REFERENCE_FORMAT, signed, child[FROM], child[UNTIL], child[NEWEST], child[SETTLED], ends)
+  end
+  redis.call('HSET', tree, node, string.char(#children) .. table.concat(heads) .. table.concat(summaries))
+end
+
+local function children_of(tree, node)
+  local blob, children = redis.call('HGET', tree, node), {}
+  local start = 2 + byte(blob) * REFERENCE
+  for n = 1, byte(blob) do
+    local signed, from, till, newest, settled, ends = unpack_row(REFERENCE_FORMAT, blob, 2 + (n - 1) * REFERENCE)
+    children[n] = { math.abs(signed), signed < 0, from, till, newest, settled, sub(blob, start, ends) }
+    start = ends + 1
+  end
+  return children
+end
+
 local function store_inner(tree, node, references, first, last)
   local children, totals, newest, settled = {}, {}, -1, -1
   for n = first, last do
@@ -133,7 +159,7 @@ local function store_inner(tree, node, references, first, last)
       absorb(totals, { unpack_row(SUMMARY_FORMAT, child[SUMMARIES], at) })
     end
   end
-  redis.call('HSET', tree, node, cmsgpack.pack(children))
+  put_children(tree, node, children)
   return { node, false, references[first][FROM], references[last][UNTIL], newest, settled, packed(totals) }
 end
 
@@ -150,10 +176,6 @@ local function store(tree, node, items, is_leaf, out)
     first, node = last + 1, nil
   end
   return out
-end
-
-local function children_of(tree, node)
-  return cmsgpack.unpack(redis.call('HGET', tree, node))
 end
 
 -- Merges sorted rows into sibling nodes, and returns the references that replace theirs.
@@ -189,7 +211,7 @@ local function rewrite(key, rows, has_tree, next_arrival)
     while #top > CHILDREN * 1.5 do top = store(tree, nil, top, false, {}) end
     rows, has_tree = {}, #top > 0
     if has_tree then
-      redis.call('HSET', tree, 'root', cmsgpack.pack(top))
+      put_children(tree, 'root', top)
       redis.call('PEXPIRE', tree, job.ttl_ms)
     else
       redis.call('DEL', tree)
@@ -214,43 +236,48 @@ local function read_tree(tree, times, spans, repeated)
     return times[low] <= till
   end
 
-  local edges, label_delay, oldest = job.edges, job.label_delay, earliest - job.reach
+  -- Nodes are visited in order of time, so one pass over the windows' edges serves them all.
+  local cuts, cut, label_delay, oldest = {}, 1, job.label_delay, earliest - job.reach
+  for _, back in ipairs(job.edges) do
+    for n = 1, #times do cuts[#cuts + 1] = times[n] - back end
+  end
+  table.sort(cuts)
+  cuts[#cuts + 1] = math.huge
 
-  local function must_open(reference, from, till)
-    -- A repeated event must not see what arrived after its first delivery.
-    if repeated and reference[NEWEST] > repeated then return true end
-    for n = 1, #edges do -- They rise.
-      local back = edges[n]
-      if from + back > latest then break end
-      if till + back >= earliest and any_time_in(from + back, till + back) then return true end
-    end
+  local function is_asked_for(from, till)
     for n = 1, #spans do
       if from <= tonumber(spans[n][2]) and tonumber(spans[n][1]) <= till then return true end
     end
-    -- Summaries count the latest labels, which an earlier event must not know.
-    local settled = reference[SETTLED]
-    return label_delay and settled > earliest and any_time_in(from + label_delay, settled - 1)
   end
 
   local function visit(node)
-    local children = children_of(tree, node)
-    for n = 1, #children do
-      local reference = children[n]
-      local from, till = reference[FROM], reference[UNTIL]
-      if from <= latest and till >= oldest then
-        if not must_open(reference, from, till) then
-          summaries[#summaries + 1] = reference[SUMMARIES]
-        elseif reference[IS_LEAF] then
-          leaves[#leaves + 1] = redis.call('HGET', tree, reference[NODE])
-        else
-          visit(reference[NODE])
-        end
+    local blob = redis.call('HGET', tree, node)
+    local heads_end = 1 + byte(blob) * REFERENCE
+    local taken, passed = heads_end, heads_end -- The summaries between these are still to be added.
+    for at = 2, heads_end, REFERENCE do
+      local child, from, till, newest, settled, ends = unpack_row(REFERENCE_FORMAT, blob, at)
+      if from > latest then break end
+      while cuts[cut] < from do cut = cut + 1 end
+      if till < oldest then
+        taken = ends
+      elseif cuts[cut] <= till
+        -- A repeated event must not see what arrived after its first delivery.
+        or (repeated and newest > repeated)
+        -- Summaries count the latest labels, which an earlier event must not know.
+        or (label_delay and settled > earliest and any_time_in(from + label_delay, settled - 1))
+        or (spans[1] and is_asked_for(from, till))
+      then
+        if taken < passed then summaries[#summaries + 1] = sub(blob, taken + 1, passed) end
+        taken = ends
+        if child < 0 then leaves[#leaves + 1] = redis.call('HGET', tree, -child) else visit(child) end
       end
+      passed = ends
     end
+    if taken < passed then summaries[#summaries + 1] = sub(blob, taken + 1, passed) end
   end
 
   visit('root')
-  return table.concat(leaves), table.concat(summaries)
+  return table.concat(leaves), summaries -- In pieces: Lua hashes every string that it makes.
 end
 
 local function open(key)
