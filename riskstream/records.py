@@ -127,7 +127,54 @@ class Label(Struct, kw_only=True, omit_defaults=True, gc=False):
     source: Annotated[str | None, _about("Ranked by the flow's labels.sources.")] = None
 
 
-RECORDS = {"decision": Decision, "audit": Audit, "dead-letter": DeadLetter, "label": Label}
+Severity = Literal["warning", "critical"]
+DriftKind = Literal["data_quality", "population", "performance"]
+Action = Literal["none", "retraining", "waiting_for_labels", "check_upstream"]
+
+
+class Movement(Struct, frozen=True, gc=False):
+    """How one watched value has moved."""
+
+    name: Annotated[str, _about("A model input, or score, volume or loss.")]
+    test: Annotated[str, _about("ks, categories, missing, volume or adwin. More may be added.")]
+    statistic: float
+    threshold: float
+    before: Annotated[Value, _about("In the reference: a median, a share or a rate.")]
+    after: Annotated[Value, _about("The same measure now.")]
+    window: Annotated[int | None, _about("How many of the latest events were compared.")] = None
+    category: Annotated[str | None, _about("The category whose share moved most.")] = None
+    segment: Annotated[str | None, _about("Such as country=DE. Null for all traffic.")] = None
+
+
+class DriftAlert(Struct, kw_only=True, gc=False):
+    """An episode of drift has opened, worsened or ended."""
+
+    schema: Literal[1] = 1
+    alert_id: Annotated[str, _about("One for each episode.")]
+    sequence: Annotated[int, _about("Counts an episode's alerts from 1. Drop repeats by it.")]
+    flow: str | None
+    model: Annotated[str | None, _about("name/version")]
+    state: Literal["open", "resolved"]
+    severity: Severity
+    kind: DriftKind
+    detected_at: Time
+    summary: Annotated[str, _about("One sentence for whoever is paged.")]
+    features: Annotated[list[Movement], _about("The largest movement first.")]
+    action: Action
+    event_time: Annotated[Time | None, _about("The time of the event that set it off.")] = None
+    began_at: Annotated[Time | None, _about("The estimated onset, in event time.")] = None
+    row: Annotated[int | None, _about("How many events had been watched by then.")] = None
+    decline_rate_before: float | None = None
+    decline_rate_after: float | None = None
+
+
+RECORDS = {
+    "decision": Decision,
+    "audit": Audit,
+    "dead-letter": DeadLetter,
+    "label": Label,
+    "drift-alert": DriftAlert,
+}
 
 
 def json_schema(name: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from riskstream.expressions.values import Kind
 from riskstream.privacy import mask_long_numbers
+from riskstream.project.drift import read_drift
 from riskstream.project.features import FeatureReader
 from riskstream.project.fields import (
     HINDSIGHT_ROLES,
@@ -14,6 +15,7 @@ from riskstream.project.fields import (
     read_labelling,
     read_roles,
 )
+from riskstream.project.lifecycle import read_exploration, read_retraining, read_staging
 from riskstream.project.model import STANDARD_FLOWS, Field, Flow, FlowKind, Project, Rule
 from riskstream.project.settings import Setting
 from riskstream.records import OUTCOMES, Mode, Outcome
@@ -23,6 +25,7 @@ _KEYS = (
     *("kind", "topic", "mode", "start", "on_invalid", "deadline", "lateness", "accept", "secrets"),
     *("roles", "fields", "labels", "label_delay", "label_maturity"),
     *("features", "model", "thresholds", "rules"),
+    *("drift", "retraining", "rollout", "exploration"),
 )
 
 
@@ -66,6 +69,10 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         model_inputs=_read_model_inputs(setting["model"], fields, reader),
         thresholds=_read_thresholds(setting["thresholds"]),
         rules=_read_rules(setting["rules"], reader),
+        drift=read_drift(setting["drift"], reader.terms, project.zone),
+        retraining=read_retraining(setting["retraining"], kind == "credit"),
+        staging=read_staging(setting["rollout"], kind == "credit"),
+        exploration=read_exploration(setting["exploration"], kind == "credit"),
     )
 
 

@@ -22,7 +22,7 @@ from riskstream.project.settings import Setting
 
 _KEYS = (
     *("version", "name", "timezone", "currency", "rates", "services", "topics"),
-    *("ledger_retention", "archive", "lists", "tables", "flows"),
+    *("ledger_retention", "models", "archive", "lists", "tables", "flows"),
 )
 
 
@@ -53,7 +53,6 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
     services = root["services"].only("kafka", "redis", "triton").entries()
     topics = root["topics"].only(*DEFAULT_TOPICS).entries()
     archive = root["archive"].only("path", "every")
-    location = archive["path"].optional_text() or "archive"
     tables = {n: _read_table(n, entry, folder) for n, entry in root["tables"].entries().items()}
     project = Project(
         folder=folder,
@@ -64,7 +63,8 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
         services={name: entry.text() for name, entry in services.items()},
         topics=DEFAULT_TOPICS | {n: t.check_slug(t.text(), 249) for n, t in topics.items()},
         ledger_retention_us=root["ledger_retention"].duration("2h", least="1s"),
-        archive=location if "://" in location else str((folder / location).resolve()),
+        models=_location(root["models"].optional_text() or "models", folder),
+        archive=_location(archive["path"].optional_text() or "archive", folder),
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         lists={n: _read_list(n, entry, folder) for n, entry in root["lists"].entries().items()},
         tables=tables,
@@ -79,6 +79,10 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
         if flow.topic in project.topics.values():
             root["flows"][flow.name].fail(f"'{flow.topic}' is the topic of another kind of record")
     return replace(project, flows=flows)
+
+
+def _location(text: str, folder: Path) -> str:
+    return text if "://" in text else str((folder / text).resolve())
 
 
 def _read_zone(setting: Setting) -> tzinfo:

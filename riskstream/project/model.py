@@ -10,6 +10,8 @@ from typing import Literal
 from riskstream.errors import InputError, suggest
 from riskstream.expressions.values import Expression, Kind
 from riskstream.privacy import CardHasher
+from riskstream.project.drift import DriftSettings
+from riskstream.project.lifecycle import Exploration, Retraining, Staging
 from riskstream.records import Mode, Outcome
 
 FILE_NAME = "riskstream.yaml"
@@ -194,6 +196,10 @@ class Flow:
     model_inputs: tuple[str, ...]
     thresholds: Mapping[Outcome, float | Literal["auto"]]
     rules: tuple[Rule, ...]
+    drift: DriftSettings
+    retraining: Retraining
+    staging: Staging
+    exploration: Exploration | None
 
     @cached_property
     def windows(self) -> dict[Series, list[Window]]:
@@ -230,6 +236,7 @@ class Project:
     services: Mapping[str, str]
     topics: Mapping[str, str]
     ledger_retention_us: int
+    models: str
     archive: str
     archive_every_us: int
     lists: Mapping[str, frozenset[str]]
