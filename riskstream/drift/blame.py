@@ -1,0 +1,41 @@
+"""Telling broken data from a changed population."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from riskstream.drift.panel import CRITICAL, SIGN_WINDOW, Finding
+from riskstream.drift.reference import SCORE
+
+
+class Blame(NamedTuple):
+    fields: set[str]
+    """The raw fields that are broken now."""
+    data_quality: list[Finding]
+    population: list[Finding]
+
+
+def assign_blame(
+    findings: Sequence[Finding], once_broken: Collection[str], sources: Mapping[str, frozenset[str]]
+) -> Blame:
+    """Whatever derives from a field that broke in the open episode belongs to that episode.
+
+    What derives from a field that is only suspected belongs to neither, until that is settled.
+    """
+    signs = [each for each in findings if each.window == SIGN_WINDOW]
+    breaks = [each for each in signs if each.level == CRITICAL]
+    blame = Blame({each.name for each in breaks}, breaks, [])
+    broken, suspected = blame.fields.union(once_broken), {each.name for each in signs}
+
+    def derives(name: str, fields: set[str]) -> bool:
+        if name == SCORE:
+            return bool(fields)
+        return name in fields or not fields.isdisjoint(sources.get(name, ()))
+
+    for finding in findings:
+        if finding.window == SIGN_WINDOW:
+            continue
+        if derives(finding.name, broken):
+            blame.data_quality.append(finding)
+        elif not derives(finding.name, suspected):
+            blame.population.append(finding)
+    return blame

@@ -1,0 +1,127 @@
+"""Episodes: one alert when drift opens, one when it worsens, and one when it ends."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from riskstream.records import DriftAlert, DriftKind, Movement, Severity
+from riskstream.times import format_time, now_us
+
+_NAMED = 3
+_LISTED = 50
+_HEADINGS: dict[DriftKind, tuple[str, str]] = {
+    "data_quality": ("Data looks broken", "Data looks sound again"),
+    "population": ("Traffic has changed", "Traffic is back to normal"),
+    "performance": ("The model is doing worse", "The model's loss is back to normal"),
+}
+
+
+class Evidence(Struct, frozen=True):
+    movement: Movement
+    phrase: str
+    onset_us: float | None
+
+
+class Moment(NamedTuple):
+    row: int
+    time_us: float | None
+
+
+class Episode(Struct):
+    alert_id: str
+    kind: DriftKind
+    severity: Severity
+    """The worst that it has been."""
+    began_us: float | None
+    critical_since_us: float | None = None
+    """The event time since which it has been critical without a break."""
+    summary: str = ""
+    sequence: int = 0
+    features: list[Movement] = []
+    fields: set[str] = set()
+    """The raw fields that have broken in it."""
+    calm_from: Moment | None = None
+
+
+class Episodes:
+    """At most one is open of each kind."""
+
+    def __init__(self, flow: str | None, model: str | None, decline_rate: float | None) -> None:
+        self._flow, self._model, self._decline_rate = flow, model, decline_rate
+        self.open: dict[DriftKind, Episode] = {}
+        self.opened = 0
+
+    def report(
+        self,
+        kind: DriftKind,
+        severity: Severity,
+        evidence: Sequence[Evidence],
+        at: Moment,
+        decline_rate: float | None,
+    ) -> DriftAlert:
+        """Opens an episode, or worsens the open one. The weightiest evidence comes first."""
+        onset_us = evidence[0].onset_us
+        if not (episode := self.open.get(kind)):
+            self.opened += 1
+            identity = repr((self._flow, self._model, kind, self.opened, at.row, onset_us))
+            alert_id = blake2b(identity.encode(), digest_size=12).hexdigest()
+            episode = self.open[kind] = Episode(alert_id, kind, severity, onset_us)
+        episode.severity, episode.calm_from = severity, None
+        episode.features = [each.movement for each in evidence[:_LISTED]]
+        phrases = [each.phrase for each in evidence[:_NAMED]]
+        if more := len(evidence) - len(phrases):
+            phrases.append(f"{more} more moved")
+        episode.summary = self._sentence(_HEADINGS[kind][0], phrases, decline_rate)
+        return self._alert(episode, at, decline_rate)
+
+    def set_critical(self, kind: DriftKind, is_critical: bool, at: Moment) -> None:
+        episode = self.open[kind]
+        if not is_critical or episode.severity != "critical":
+            episode.critical_since_us = None
+        elif episode.critical_since_us is None:
+            episode.critical_since_us = at.time_us
+
+    def resolve(
+        self, kind: DriftKind, at: Moment, decline_rate: float | None, why: str | None = None
+    ) -> DriftAlert:
+        episode = self.open.pop(kind)
+        names = list(dict.fromkeys(movement.name for movement in episode.features))
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        about = f"the alert on {', '.join(names[:_NAMED])}{more} is over"
+        heading = f"Closed because {why}" if why else _HEADINGS[kind][1]
+        episode.summary = self._sentence(heading, [about], decline_rate)
+        return self._alert(episode, at, decline_rate)
+
+    def _sentence(self, heading: str, phrases: list[str], decline_rate: float | None) -> str:
+        if decline_rate is not None:
+            usual = self._decline_rate
+            usually = "" if usual is None else f" (usually {percent(usual)})"
+            phrases = [*phrases, f"the decline rate is {percent(decline_rate)}{usually}"]
+        return f"{heading}: {'; '.join(phrases)}."
+
+    def _alert(self, episode: Episode, at: Moment, decline_rate: float | None) -> DriftAlert:
+        episode.sequence += 1
+        return DriftAlert(
+            alert_id=episode.alert_id,
+            sequence=episode.sequence,
+            flow=self._flow,
+            model=self._model,
+            state="open" if episode.kind in self.open else "resolved",
+            severity=episode.severity,
+            kind=episode.kind,
+            detected_at=format_time(now_us()),
+            summary=episode.summary,
+            features=episode.features,
+            action="check_upstream" if episode.kind == "data_quality" else "none",
+            event_time=None if at.time_us is None else format_time(at.time_us),
+            began_at=None if episode.began_us is None else format_time(episode.began_us),
+            row=at.row,
+            decline_rate_before=self._decline_rate,
+            decline_rate_after=decline_rate,
+        )
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 or share == 0 else f"{100 * share:.2g}%"

@@ -1,0 +1,208 @@
+"""The model's Brier loss as labels come in, for the drift that inputs do not show.
+
+Labels are weeks late and mostly only the bad ones come. So each event that goes through is first
+counted as good, adding score² to the block of its own time, and a bad label later adds the rest
+of (1 - score)². A block whose labels are still to come understates the loss, so a rise is real as
+soon as it shows, while a fall counts only in blocks that are old enough.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from riskstream.columns import Numbers
+from riskstream.drift.episodes import Evidence
+from riskstream.records import Movement
+from riskstream.times import MINUTE
+
+LOSS = "loss"
+WARNING_RATIO, CRITICAL_RATIO = 1.5, 2.0
+_CALM_RATIO, _STILL_CRITICAL_RATIO = 1.25, 1.75
+_MOST_BLOCKS = 4096
+_LEAD_IN = 512
+_ADWIN_DELTA = 0.002
+_LEAST_BAD, _LEAST_BAD_BLOCKS, _BURSTS = 25, 10, 3
+_LEAST_LOSS = 1e-5
+_STRETCH_LOSS = (40, 200)
+"""A stretch that is to show recovery is long enough for this much loss at the baseline."""
+_DELAYS_US = MINUTE * 1.2 ** np.arange(80)
+
+
+class Rise(Struct):
+    onset_us: float
+    baseline: float
+    is_critical: bool = False
+
+
+class LossState(Struct):
+    block_size: int = 64
+    starts_us: list[float] = []
+    counts: list[int] = []
+    squares: list[float] = []
+    latest_us: float = -math.inf
+    bad: list[int] = []
+    """By block, at the last check."""
+    delays: list[int] = []
+    """How many labels came after each of `_DELAYS_US`."""
+    labelled_us: float = -math.inf
+    """How far decisions had got when a label last came."""
+    settled_us: float = -math.inf
+    """Blocks before this belong to an episode that is over."""
+    rise: Rise | None = None
+
+
+class _Blocks(NamedTuple):
+    starts_us: Numbers
+    counts: Numbers
+    losses: Numbers
+    bad: Numbers
+
+
+class LossWatch:
+    def __init__(self, reference_loss: float | None, state: LossState) -> None:
+        self._reference, self.state = reference_loss, state
+        self._checked: tuple[int, Numbers, Numbers] | None = None
+        self.evidence: Evidence | None = None
+
+    def add(self, times_us: Numbers, scores: Numbers) -> None:
+        state = self.state
+        times_us, scores = _usable(times_us, scores)
+        order = np.argsort(times_us, kind="stable")
+        times_us, squares = times_us[order], scores[order] ** 2
+        at = int(times_us.searchsorted(state.latest_us, "right"))
+        if at:  # These are late, and join the blocks of their own times.
+            state.starts_us[0] = min(state.starts_us[0], float(times_us[0]))
+            blocks = np.searchsorted(state.starts_us, times_us[:at], "right") - 1
+            for block, square in zip(blocks.tolist(), squares[:at].tolist(), strict=True):
+                state.counts[block] += 1
+                state.squares[block] += square
+        while at < len(times_us):
+            if not state.counts or state.counts[-1] >= state.block_size:
+                self._start_block(float(times_us[at]))
+            last = min(at + state.block_size - state.counts[-1], len(times_us)) - 1
+            end = int(times_us.searchsorted(times_us[last], "right"))
+            state.counts[-1] += end - at
+            state.squares[-1] += float(squares[at:end].sum())
+            state.latest_us, at = float(times_us[end - 1]), end
+
+    def check(self, bad_times_us: Numbers, bad_scores: Numbers) -> bool:
+        """Updates `state.rise` and `evidence`. False if there was nothing new to look at."""
+        state, last = self.state, self._checked
+        if not state.counts or (
+            last
+            and last[0] == len(state.counts)
+            and np.array_equal(last[1], bad_times_us, equal_nan=True)
+            and np.array_equal(last[2], bad_scores, equal_nan=True)
+        ):
+            return False
+        self._checked = len(state.counts), bad_times_us.copy(), bad_scores.copy()
+        blocks = self._blocks(*_usable(bad_times_us, bad_scores))
+        if rise := state.rise or self._find_rise(blocks):
+            self._follow(rise, blocks)
+        return True
+
+    def _start_block(self, time_us: float) -> None:
+        state = self.state
+        if len(state.counts) >= _MOST_BLOCKS:
+            state.block_size *= 2
+            state.starts_us = state.starts_us[::2]
+            state.counts, state.squares, state.bad = (
+                np.reshape(each, (-1, 2)).sum(axis=1).tolist()
+                for each in (state.counts, state.squares, state.bad)
+            )
+        state.starts_us.append(time_us)
+        state.counts.append(0)
+        state.squares.append(0.0)
+        state.bad.append(0)
+
+    def _blocks(self, times_us: Numbers, scores: Numbers) -> _Blocks:
+        state, starts_us = self.state, np.array(self.state.starts_us)
+        watched = (times_us >= starts_us[0]) & (times_us <= state.latest_us)
+        places = starts_us.searchsorted(times_us[watched], "right") - 1
+        bad = np.bincount(places, minlength=len(starts_us))
+        losses = state.squares + np.bincount(places, 1 - 2 * scores[watched], len(starts_us))
+        if (new := np.maximum(bad - state.bad, 0)).any():
+            ages = _DELAYS_US[:-1].searchsorted(state.latest_us - starts_us)
+            delays = np.bincount(ages, new, len(_DELAYS_US)) + (state.delays or 0)
+            state.delays, state.labelled_us = delays.astype(int).tolist(), state.latest_us
+        state.bad = bad.tolist()
+        current = slice(starts_us.searchsorted(state.settled_us), None)
+        every = (starts_us, np.array(state.counts, float), losses, bad.astype(float))
+        return _Blocks(*(each[current] for each in every))
+
+    def _find_rise(self, blocks: _Blocks) -> Rise | None:
+        if blocks.bad.sum() < _LEAST_BAD:
+            return None
+        from river.drift import ADWIN  # Importing river takes seconds.
+
+        size, reference = self.state.block_size, self._reference
+        usual = size * max(reference or 0, blocks.losses.sum() / blocks.counts.sum(), _LEAST_LOSS)
+        # Capped, a burst on one card weighs as much as a few separate frauds.
+        series = np.minimum(blocks.losses * size / np.maximum(blocks.counts, size), 2 * usual + 2)
+        # ADWIN needs a past to compare the first blocks with: the reference's loss, in lumps.
+        lead_in = 2 * np.diff(np.arange(_LEAD_IN + 1) * size * (reference or 0) // 2)
+        fed = series if reference is None else np.concatenate([lead_in, series])
+        # Its bound has a term for values within [0, 1]. At this scale only the variance counts.
+        adwin, before = ADWIN(delta=_ADWIN_DELTA, clock=4), 0.0  # type: ignore[no-untyped-call]
+        for end, value in enumerate((fed * 100 / usual).tolist(), len(series) - len(fed) + 1):
+            adwin.update(value)  # type: ignore[no-untyped-call]
+            if adwin.drift_detected and adwin.estimation > before and end > 0:
+                excess = np.cumsum(series[:end][::-1] - before * usual / 100)
+                onset = end - 1 - int(np.argmax(excess / np.sqrt(np.arange(1, end + 1))))
+                past = blocks.losses[:onset].sum() / max(blocks.counts[:onset].sum(), 1)
+                rise = Rise(
+                    float(blocks.starts_us[onset]), float(max(reference or 0, past, _LEAST_LOSS))
+                )
+                if self._loss_now(rise, blocks)[0] >= WARNING_RATIO * rise.baseline:
+                    return rise
+            before = adwin.estimation
+        return None
+
+    def _follow(self, rise: Rise, blocks: _Blocks) -> None:
+        loss, events, start = self._loss_now(rise, blocks)
+        ratio = loss / rise.baseline
+        if ratio < _CALM_RATIO:
+            self.state.rise = self.evidence = None
+            if blocks.starts_us[start] > rise.onset_us:
+                self.state.settled_us = float(blocks.starts_us[start])
+            return
+        rise.is_critical = ratio >= (_STILL_CRITICAL_RATIO if rise.is_critical else CRITICAL_RATIO)
+        threshold = CRITICAL_RATIO if rise.is_critical else WARNING_RATIO
+        movement = Movement(LOSS, "adwin", ratio, threshold, rise.baseline, loss, events)
+        phrase = (
+            f"its loss on events that went through rose {ratio:.1f}-fold, "
+            f"from {rise.baseline:.2g} to {loss:.2g}, by the labels so far"
+        )
+        self.state.rise, self.evidence = rise, Evidence(movement, phrase, rise.onset_us)
+
+    def _loss_now(self, rise: Rise, blocks: _Blocks) -> tuple[float, int, int]:
+        """The loss for each event, over how many events, and from which block on."""
+        onset = max(0, int(blocks.starts_us.searchsorted(rise.onset_us, "right")) - 1)
+        delays = np.cumsum(self.state.delays or [0])
+        wait_us = _DELAYS_US[delays.searchsorted(0.9 * delays[-1])]
+        # Counted from the last label, so that a feed of labels that has stopped clears nothing.
+        mature = int(blocks.starts_us.searchsorted(self.state.labelled_us - wait_us))
+        least, most = (
+            max(4 * _LEAST_BAD_BLOCKS, math.ceil(loss / rise.baseline / self.state.block_size))
+            for loss in _STRETCH_LOSS
+        )
+        start = max(onset, mature - min(max(least, (mature - onset) // 2), most))
+        losses, bad = blocks.losses[start:], blocks.bad[start:]
+        counts = blocks.counts[start:].cumsum()
+        telling = (bad.cumsum() >= _LEAST_BAD) & ((bad > 0).cumsum() >= _LEAST_BAD_BLOCKS)
+        telling[: max(0, mature - start - 1)] = False
+        if not telling.any():
+            return 0.0, 0, start
+        # The span with the strongest evidence ends where labels begin to thin out.
+        strength = (losses.cumsum() - rise.baseline * counts) / np.sqrt(counts)
+        end = int(np.argmax(np.where(telling, strength, -np.inf))) + 1
+        trimmed = np.minimum(losses[:end], np.sort(losses[:end])[-1 - _BURSTS])
+        return float(trimmed.sum() / counts[end - 1]), int(counts[end - 1]), start
+
+
+def _usable(times_us: Numbers, scores: Numbers) -> tuple[Numbers, Numbers]:
+    times_us, scores = np.asarray(times_us, float), np.asarray(scores, float)
+    known = np.isfinite(times_us) & np.isfinite(scores)
+    return times_us[known], scores[known]

@@ -1,0 +1,248 @@
+"""The drift monitor: events and labels in, alerts out.
+
+Traffic is judged at the end of every block of 64 events, counted from the stream's start, so the
+alerts do not depend on how it is cut into batches.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+from msgspec import Struct
+
+from riskstream.columns import Columns, Mask, Numbers
+from riskstream.drift.blame import Blame, assign_blame
+from riskstream.drift.episodes import Episode, Episodes, Evidence, Moment
+from riskstream.drift.grid import BLOCK
+from riskstream.drift.loss import LOSS, LossState, LossWatch
+from riskstream.drift.packing import pack, unpack
+from riskstream.drift.panel import CRITICAL, Finding
+from riskstream.drift.reference import SCORE, Reference
+from riskstream.drift.traffic import ASSUMED_EVENTS_A_MONTH, SavedTraffic, Traffic, parts
+from riskstream.drift.volume import VOLUME, VolumeState, VolumeWatch
+from riskstream.errors import InputError
+from riskstream.project.drift import DriftSettings
+from riskstream.records import DriftAlert, DriftKind, Severity
+from riskstream.times import MINUTE
+
+_FORMAT = 1
+_CALM_WINDOWS = 4
+_CALM_US = 15 * MINUTE
+_CALM_EVENTS_AT_MOST = 1_000_000
+"""Enough calm on its own, in case event time stands still."""
+
+
+class _Saved(Struct):
+    fingerprint: str
+    model: str | None
+    episodes: list[Episode]
+    opened: int
+    traffic: SavedTraffic
+    volume: VolumeState
+    loss: LossState
+
+
+class Monitor:
+    def __init__(
+        self,
+        reference: Reference,
+        settings: DriftSettings,
+        *,
+        flow: str | None = None,
+        model: str | None = None,
+        sources: Mapping[str, frozenset[str]] = MappingProxyType({}),
+        state: bytes | None = None,
+    ) -> None:
+        """`sources` gives the raw fields behind each computed column. All others are raw."""
+        if not {item.name for item in reference.inputs} - settings.ignore:
+            raise InputError("every column is ignored, so there is nothing to watch for drift")
+        self._reference, self._settings, self._model = reference, settings, model
+        self._sources = sources
+        self._traffic = Traffic(reference, settings, {*sources, SCORE})
+        self._episodes = Episodes(flow, model, reference.decline_rate)
+        rhythm = None if VOLUME in settings.ignore else reference.rhythm
+        self._volume = rhythm and VolumeWatch(rhythm, VolumeState())
+        self._loss = LossWatch(reference.loss, LossState())
+        self._blamed: tuple[list[Finding], int, Blame] | None = None
+        self.remarks = list(self._traffic.remarks)
+        if reference.events_a_month is None:
+            self.remarks.append(
+                "the reference has no times that show a rate, so volume is not watched, and a "
+                f"month of the false-alert budget is taken as {ASSUMED_EVENTS_A_MONTH:,} events"
+            )
+        elif reference.rhythm is None:
+            self.remarks.append("the reference spans under two days, so volume is not watched")
+        if state is not None:
+            self._restore(unpack(state, _Saved, _FORMAT, "the drift monitor's state"))
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return list(self._episodes.open.values())
+
+    @property
+    def watched(self) -> int:
+        return self._traffic.all.ring.end
+
+    def update(
+        self,
+        columns: Columns,
+        times_us: Numbers | None,
+        declined: Mask | None,
+        paused: Collection[str] = (),
+    ) -> list[DriftAlert]:
+        """Columns that are paused or absent are not judged for these events."""
+        given = (*columns.values(), times_us, declined)
+        alerts = []
+        for part in parts(next((len(each) for each in given if each is not None), 0)):
+            for end in self._traffic.add(columns, part, times_us, declined, paused):
+                if self._volume and len(block_us := self._block_times(end)):
+                    self._volume.add(block_us, self._is_silenced(block_us[0], block_us[-1]))
+                if self._traffic.findings or self._episodes.open or self._volume_moved:
+                    alerts += self._judge(self._moment(end))
+        return alerts
+
+    def add_decisions(self, times_us: Numbers, scores: Numbers) -> None:
+        """Takes the model's events that were not declined."""
+        self._loss.add(times_us, scores)
+
+    def check_loss(self, bad_times_us: Numbers, bad_scores: Numbers) -> list[DriftAlert]:
+        """Takes all of those events that are now known to be bad, each time."""
+        if LOSS in self._settings.ignore or not self._loss.check(bad_times_us, bad_scores):
+            return []
+        rise, evidence = self._loss.state.rise, self._loss.evidence
+        at, episode = Moment(self.watched, self._loss.state.latest_us), self._open("performance")
+        if not rise or not evidence:
+            return [self._resolve("performance", at)] if episode else []
+        alerts = []
+        if not episode or (rise.is_critical and episode.severity != "critical"):
+            alerts.append(self._report("performance", rise.is_critical, [evidence], at))
+        self._episodes.set_critical("performance", rise.is_critical, at)
+        return alerts
+
+    def idle(self, now_us: float) -> list[DriftAlert]:
+        """Says that no event has come until this event time."""
+        block_us = self._block_times(self.watched)
+        if not self._volume or not len(block_us) or self._open("data_quality"):
+            return []
+        ended = (s.until_us for s in self._settings.silences if s.from_us <= now_us)
+        last_us = max([block_us[block_us <= now_us].max(initial=block_us[0]), *ended])
+        if not (stop := self._volume.stop(float(last_us), float(now_us))):
+            return []
+        at = Moment(self.watched, float(now_us))
+        return [self._episodes.report("data_quality", "warning", [stop], at, None)]
+
+    def close(self, why: str) -> list[DriftAlert]:
+        """Resolves every open episode."""
+        at = self._moment(self.watched)
+        return [self._resolve(kind, at, why) for kind in list(self._episodes.open)]
+
+    def state(self) -> bytes:
+        saved = _Saved(
+            self._reference.fingerprint,
+            self._model,
+            self.episodes,
+            self._episodes.opened,
+            self._traffic.save(),
+            self._volume.state if self._volume else VolumeState(),
+            self._loss.state,
+        )
+        return pack(saved, _FORMAT)
+
+    def _restore(self, saved: _Saved) -> None:
+        is_same = saved.fingerprint == self._reference.fingerprint
+        try:
+            self._traffic.restore(saved.traffic, is_same)
+        except ValueError as error:
+            raise InputError(f"the drift monitor's state is damaged: {error}") from None
+        self._episodes.open = {episode.kind: episode for episode in saved.episodes}
+        self._episodes.opened = saved.opened
+        if self._volume:
+            self._volume.state = saved.volume
+        if saved.model == self._model and (is_same or saved.model):
+            self._loss.state = saved.loss
+
+    def _judge(self, at: Moment) -> list[DriftAlert]:
+        alerts, episode = [], self._open("data_quality")
+        blame = self._blame(episode.fields if episode else set())
+        if blame.fields - (episode.fields if episode else set()) and (
+            evidence := self._traffic.evidence(blame.data_quality, at.row)
+        ):
+            alerts.append(self._report("data_quality", True, evidence, at))
+            self._episodes.open["data_quality"].fields |= blame.fields
+        alerts += self._follow("data_quality", bool(blame.data_quality), True, at)
+        episode, volume = self._open("population"), self._volume_moved
+        is_silenced = at.time_us is not None and self._is_silenced(at.time_us, at.time_us)
+        is_critical = any(each.level == CRITICAL for each in blame.population) and not is_silenced
+        is_moved = bool(blame.population or volume)
+        is_news = not episode or (is_critical and episode.severity != "critical")
+        if is_moved and is_news and not is_silenced:
+            evidence = self._traffic.evidence(blame.population, at.row) + [volume] * bool(volume)
+            if pieces := [piece for piece in evidence if piece]:
+                alerts.append(self._report("population", is_critical, pieces, at))
+        return alerts + self._follow("population", is_moved, is_critical, at)
+
+    def _blame(self, broken: set[str]) -> Blame:
+        findings, last = self._traffic.findings, self._blamed
+        if not last or last[0] is not findings or last[1] != len(broken):
+            last = self._blamed = (
+                findings,
+                len(broken),
+                assign_blame(findings, broken, self._sources),
+            )
+        return last[2]
+
+    def _follow(
+        self, kind: DriftKind, is_moved: bool, is_critical: bool, at: Moment
+    ) -> list[DriftAlert]:
+        """Resolves an episode once it has been calm for long enough, in events and in time."""
+        if not (episode := self._open(kind)):
+            return []
+        self._episodes.set_critical(kind, is_moved and is_critical, at)
+        if is_moved:
+            episode.calm_from = None
+            return []
+        row, time_us = episode.calm_from = episode.calm_from or at
+        is_stop = kind == "data_quality" and episode.severity == "warning"
+        events = BLOCK if is_stop else _CALM_WINDOWS * min(self._settings.windows)
+        is_brief = bool(time_us and at.time_us and abs(at.time_us - time_us) < _CALM_US)
+        if at.row - row < (_CALM_EVENTS_AT_MOST if is_brief else events):
+            return []
+        return [self._resolve(kind, at)]
+
+    def _report(
+        self, kind: DriftKind, is_critical: bool, evidence: Sequence[Evidence], at: Moment
+    ) -> DriftAlert:
+        severity: Severity = "critical" if is_critical else "warning"
+        rate = self._decline_rate(at, evidence[0].movement.window or 0)
+        return self._episodes.report(kind, severity, evidence, at, rate)
+
+    def _resolve(self, kind: DriftKind, at: Moment, why: str | None = None) -> DriftAlert:
+        return self._episodes.resolve(kind, at, self._decline_rate(at, 0), why)
+
+    def _decline_rate(self, at: Moment, window: int) -> float | None:
+        panel = self._traffic.all
+        events = min(window or min(self._settings.windows), panel.reach)
+        declined = panel.ring.latest(at.row, events).declined
+        known = declined[~np.isnan(declined)]
+        return float(known.mean(dtype=float)) if len(known) else None
+
+    def _open(self, kind: DriftKind) -> Episode | None:
+        return self._episodes.open.get(kind)
+
+    @property
+    def _volume_moved(self) -> Evidence | None:
+        return self._volume.state.moved if self._volume else None
+
+    def _block_times(self, end: int) -> Numbers:
+        times_us = np.sort(self._traffic.all.ring.times(end, BLOCK))
+        return times_us[: times_us.searchsorted(np.inf)]
+
+    def _moment(self, end: int) -> Moment:
+        """The latest event's time, unless that event is a straggler."""
+        if not len(block_us := self._block_times(end)):
+            return Moment(end, None)
+        latest_us = self._traffic.all.ring.times(end, 1)[0]
+        return Moment(end, float(np.fmax(latest_us, block_us[len(block_us) // 2])))
+
+    def _is_silenced(self, first_us: float, last_us: float) -> bool:
+        return any(s.from_us <= last_us and first_us < s.until_us for s in self._settings.silences)

@@ -1,0 +1,169 @@
+"""What normal traffic looks like: the rows that a monitor compares with, saved with the model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+
+import numpy as np
+from msgspec import Struct, msgpack
+
+from riskstream.columns import Columns, Integers, Mask, Numbers
+from riskstream.drift.inputs import Encoder, Input, Values, describe, mark_passing
+from riskstream.drift.packing import from_planes, pack, to_planes, unpack
+from riskstream.drift.rhythm import Rhythm, events_a_month, hourly, learn_rhythm
+from riskstream.errors import InputError
+from riskstream.times import HOUR
+
+SCORE = "score"
+LEAST_ROWS = 200
+MOST_ROWS = 150_000
+_RUN = 4096
+_LEFT_OUT = 256
+"""So many events between two rows show that they belong to different runs."""
+_GOLDEN = 0.6180339887
+_FORMAT = 1
+
+
+class _Stored(Struct):
+    inputs: tuple[Input, ...]
+    values: bytes
+    breaks: list[int]
+    events_a_month: float | None
+    rhythm: Rhythm | None
+    decline_rate: float | None
+    loss: float | None
+    remarks: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    inputs: tuple[Input, ...]
+    values: Values
+    """One row for each input, in time order."""
+    breaks: Integers
+    """The places at which a new run of consecutive events begins."""
+    events_a_month: float | None
+    rhythm: Rhythm | None
+    decline_rate: float | None
+    loss: float | None
+    remarks: list[str]
+
+    @classmethod
+    def build(
+        cls,
+        columns: Columns,
+        times_us: Numbers | None,
+        declined: Mask | None,
+        *,
+        presence_only: Collection[str] = (),
+        per_hour: Mapping[int, int] | None = None,
+        loss: float | None = None,
+    ) -> "Reference":
+        """The columns are in time order.
+
+        Of those in `presence_only`, only missing-or-not is kept. `per_hour` is the true volume
+        when the rows are runs out of heavier traffic. `loss` is the model's held-out Brier loss
+        for each event that it would not decline.
+        """
+        if not columns:
+            raise InputError("the drift reference has no column to watch")
+        size = len(next(iter(columns.values())))
+        if size < LEAST_ROWS:
+            raise InputError(
+                f"the drift reference has {size:,} row(s); "
+                f"telling drift from chance takes at least {LEAST_ROWS}"
+            )
+        rows = _runs(size)
+        kept = {name: column[rows] for name, column in columns.items()}
+        inputs = tuple(describe(n, column, n in presence_only) for n, column in kept.items())
+        values = Encoder(inputs).encode(kept, slice(0, len(rows)))
+        remarks = _remarks(inputs, values)
+        if len(remarks) == len(inputs):
+            raise InputError(
+                "every column of the drift reference is constant or empty, "
+                "so it cannot show what normal traffic looks like"
+            )
+        for item, codes in zip(inputs, values, strict=True):
+            if item.kind == "category":
+                mark_passing(item, codes)
+        known_us = np.empty(0) if times_us is None else times_us[np.isfinite(times_us)]
+        hours, counts = hourly(known_us, per_hour)
+        places, is_sample = rows.astype(float), counts.sum() > 1.05 * size
+        if is_sample and times_us is not None:
+            edges = np.column_stack([hours, hours + 1]).ravel() * float(HOUR)
+            totals = np.column_stack([counts.cumsum() - counts, counts.cumsum()]).ravel()
+            places = np.interp(times_us[rows], edges, totals)
+        return cls(
+            inputs,
+            values,
+            np.flatnonzero(np.diff(places) > _LEFT_OUT) + 1,
+            events_a_month(hours, counts, None if is_sample else known_us),
+            learn_rhythm(hours, counts, None if is_sample else known_us),
+            None if declined is None else float(np.mean(declined)),
+            None if loss is None or not np.isfinite(loss) else float(loss),
+            remarks,
+        )
+
+    def to_bytes(self) -> bytes:
+        stored = _Stored(
+            self.inputs,
+            to_planes(self.values, "<f4"),
+            self.breaks.tolist(),
+            self.events_a_month,
+            self.rhythm,
+            self.decline_rate,
+            self.loss,
+            self.remarks,
+        )
+        return pack(stored, _FORMAT)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Reference":
+        stored = unpack(data, _Stored, _FORMAT, "the drift reference")
+        try:
+            values = from_planes(stored.values, "<f4").reshape(len(stored.inputs), -1)
+        except ValueError:
+            raise InputError("the drift reference is damaged: its columns are uneven") from None
+        return cls(
+            stored.inputs,
+            values,
+            np.array(stored.breaks, np.int64),
+            stored.events_a_month,
+            stored.rhythm,
+            stored.decline_rate,
+            stored.loss,
+            stored.remarks,
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = blake2b(msgpack.encode(self.inputs), digest_size=16)
+        digest.update(self.values.tobytes())
+        return digest.hexdigest()
+
+
+def _runs(size: int) -> Integers:
+    if size <= MOST_ROWS:
+        return np.arange(size)
+    order = np.arange(MOST_ROWS // _RUN)
+    stretch = size // len(order)
+    # Evenly spaced runs could all fall on the same hour of the day.
+    starts = order * stretch + (order * _GOLDEN % 1 * (stretch - _RUN)).astype(np.int64)
+    return (starts[:, None] + np.arange(_RUN)).ravel()
+
+
+def _remarks(inputs: tuple[Input, ...], values: Values) -> list[str]:
+    remarks = []
+    for item, column in zip(inputs, values, strict=True):
+        if (missing := np.isnan(column)).all():
+            remarks.append(
+                f"{item.name} is always missing in the reference, "
+                "so it is only watched for beginning to have values"
+            )
+        elif item.kind != "presence" and not missing.any() and column.min() == column.max():
+            remarks.append(
+                f"{item.name} is constant in the reference, "
+                "so it is only watched for beginning to vary"
+            )
+    return remarks

@@ -1,0 +1,91 @@
+"""Volume against the reference's rhythm: drops, surges and stops."""
+
+from collections import Counter
+
+import numpy as np
+from msgspec import Struct
+
+from riskstream.columns import Numbers
+from riskstream.drift.episodes import Evidence
+from riskstream.drift.rhythm import WEEK, Rhythm, factor_between
+from riskstream.records import Movement
+from riskstream.times import HOUR, MINUTE, format_time
+
+VOLUME = "volume"
+_LEAST_STOP_US = 5 * MINUTE
+_LINGER = 0.75
+
+
+class VolumeState(Struct):
+    counts: dict[int, int] = {}
+    first_hour: int | None = None
+    """Counts are whole from this hour on."""
+    hour: int = 0
+    """The hour that is filling. Those before it have been judged."""
+    moved: Evidence | None = None
+
+
+class VolumeWatch:
+    def __init__(self, rhythm: Rhythm, state: VolumeState) -> None:
+        self._rhythm, self.state = rhythm, state
+
+    def add(self, times_us: Numbers, silenced: bool) -> None:
+        """Takes one block's times, sorted. Its median is the clock, which no stray date moves."""
+        state = self.state
+        first, hour, last = (int(times_us[i] // HOUR) for i in (0, len(times_us) // 2, -1))
+        if state.first_hour is None or silenced or hour < state.hour - 1:
+            self._restart(hour)  # Going back in time is a replay, or a partition that lags.
+        if first == last:
+            state.counts[hour] = state.counts.get(hour, 0) + len(times_us)
+        else:
+            for each, count in Counter((times_us // HOUR).astype(np.int64).tolist()).items():
+                state.counts[each] = state.counts.get(each, 0) + count
+        if hour > state.hour:
+            self._advance(hour)
+
+    def stop(self, last_us: float, now_us: float) -> Evidence | None:
+        """Whether a lull between these times is too long to be one."""
+        if now_us - last_us < _LEAST_STOP_US:
+            return None
+        missed = float(np.diff(self._rhythm.expected_until(np.array([last_us, now_us])))[0])
+        if missed <= self._rhythm.most_missed:
+            return None
+        rate = round(missed * HOUR / (now_us - last_us), 1)
+        movement = Movement(VOLUME, VOLUME, missed, self._rhythm.most_missed, rate, 0.0)
+        phrase = (
+            f"no event has come since {format_time(last_us)[:16].replace('T', ' ')} UTC, "
+            f"where about {missed:,.0f} were expected"
+        )
+        return Evidence(movement, phrase, last_us)
+
+    def _restart(self, hour: int) -> None:
+        self.state.counts = {}
+        self.state.first_hour, self.state.hour = hour + 1, hour
+
+    def _advance(self, hour: int) -> None:
+        state, missed = self.state, 0.0
+        if hour - state.hour > 4 * WEEK:
+            self._restart(hour)
+        for each in range(state.hour, hour):
+            missed = 0 if each in state.counts else missed + self._rhythm.usual[each % WEEK]
+            if missed > self._rhythm.most_missed:
+                # Events are coming again, so this is a hole in the record and not a drop.
+                self._restart(hour)
+                return
+        state.hour = hour
+        state.counts = {h: n for h, n in state.counts.items() if abs(h - hour) <= WEEK}
+        length, expected = self._rhythm.span(hour - 1)
+        if state.first_hour is None or hour - length < state.first_hour:
+            return
+        count = sum(state.counts.get(each, 0) for each in range(hour - length, hour))
+        factor, limit = factor_between(count, expected), self._rhythm.factor
+        if factor <= (limit**_LINGER if state.moved else limit):
+            state.moved = None
+            return
+        before, after = round(expected / length, 1), round(count / length, 1)
+        phrase = (
+            f"volume {'rose' if after > before else 'fell'} to {after:,g} events an hour, "
+            f"where {before:,g} is usual at this time"
+        )
+        movement = Movement(VOLUME, VOLUME, factor, limit, before, after)
+        state.moved = Evidence(movement, phrase, float((hour - length) * HOUR))
