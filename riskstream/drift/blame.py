@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from riskstream.drift.panel import CRITICAL, SIGN_WINDOW, Finding
+from riskstream.drift.panel import CRITICAL, EMPTIED, SIGN_WINDOW, Finding
 from riskstream.drift.reference import SCORE
 
 
@@ -15,14 +15,21 @@ class Blame(NamedTuple):
 
 
 def assign_blame(
-    findings: Sequence[Finding], once_broken: Collection[str], sources: Mapping[str, frozenset[str]]
+    findings: Sequence[Finding],
+    once_broken: Collection[str],
+    is_past: bool,
+    sources: Mapping[str, frozenset[str]],
 ) -> Blame:
     """Whatever derives from a field that broke in the open episode belongs to that episode.
 
-    What derives from a field that is only suspected belongs to neither, until that is settled.
+    The field itself is free again once the break `is_past` for every window. Features are not,
+    because theirs can be far longer. What derives from a field that is only suspected belongs to
+    neither kind, until that is settled.
     """
     signs = [each for each in findings if each.window == SIGN_WINDOW]
     breaks = [each for each in signs if each.level == CRITICAL]
+    # A field that is mostly missing anyway needs a long window to show that it has gone.
+    breaks += [each for each in findings if each.level == EMPTIED]
     blame = Blame({each.name for each in breaks}, breaks, [])
     broken, suspected = blame.fields.union(once_broken), {each.name for each in signs}
 
@@ -32,9 +39,10 @@ def assign_blame(
         return name in fields or not fields.isdisjoint(sources.get(name, ()))
 
     for finding in findings:
-        if finding.window == SIGN_WINDOW:
+        if finding.window == SIGN_WINDOW or finding.level == EMPTIED:
             continue
-        if derives(finding.name, broken):
+        is_free = is_past and finding.name in once_broken and finding.name not in blame.fields
+        if derives(finding.name, broken) and not is_free:
             blame.data_quality.append(finding)
         elif not derives(finding.name, suspected):
             blame.population.append(finding)

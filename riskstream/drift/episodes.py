@@ -42,6 +42,8 @@ class Episode(Struct):
     features: list[Movement] = []
     fields: set[str] = set()
     """The raw fields that have broken in it."""
+    broken_row: int = 0
+    """The last row at which one of them was."""
     calm_from: Moment | None = None
 
 

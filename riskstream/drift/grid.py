@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from riskstream.columns import Numbers
 from riskstream.drift.inputs import LARGEST, UNSEEN, Input, Values
+from riskstream.project.drift import WINDOW_STEP
 
-BLOCK = 64
+BLOCK = WINDOW_STEP
 CELLS = 128
 """The last two hold the values that are not to be judged, and the missing ones."""
 _LAST = CELLS - 3

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from riskstream.columns import Numbers
+from riskstream.columns import Column, Numbers
 from riskstream.drift.episodes import Evidence
 from riskstream.records import Movement
 from riskstream.times import MINUTE
@@ -129,7 +129,12 @@ class LossWatch:
             state.delays, state.labelled_us = delays.astype(int).tolist(), state.latest_us
         state.bad = bad.tolist()
         current = slice(starts_us.searchsorted(state.settled_us), None)
-        every = (starts_us, np.array(state.counts, float), losses, bad.astype(float))
+        every: tuple[Column, ...] = (
+            starts_us,
+            np.array(state.counts, float),
+            losses,
+            bad.astype(float),
+        )
         return _Blocks(*(each[current] for each in every))
 
     def _find_rise(self, blocks: _Blocks) -> Rise | None:
@@ -145,9 +150,9 @@ class LossWatch:
         lead_in = 2 * np.diff(np.arange(_LEAD_IN + 1) * size * (reference or 0) // 2)
         fed = series if reference is None else np.concatenate([lead_in, series])
         # Its bound has a term for values within [0, 1]. At this scale only the variance counts.
-        adwin, before = ADWIN(delta=_ADWIN_DELTA, clock=4), 0.0  # type: ignore[no-untyped-call]
+        adwin, before = ADWIN(delta=_ADWIN_DELTA, clock=4), 0.0
         for end, value in enumerate((fed * 100 / usual).tolist(), len(series) - len(fed) + 1):
-            adwin.update(value)  # type: ignore[no-untyped-call]
+            adwin.update(value)
             if adwin.drift_detected and adwin.estimation > before and end > 0:
                 excess = np.cumsum(series[:end][::-1] - before * usual / 100)
                 onset = end - 1 - int(np.argmax(excess / np.sqrt(np.arange(1, end + 1))))

@@ -16,7 +16,7 @@ from riskstream.drift.episodes import Episode, Episodes, Evidence, Moment
 from riskstream.drift.grid import BLOCK
 from riskstream.drift.loss import LOSS, LossState, LossWatch
 from riskstream.drift.packing import pack, unpack
-from riskstream.drift.panel import CRITICAL, Finding
+from riskstream.drift.panel import CRITICAL
 from riskstream.drift.reference import SCORE, Reference
 from riskstream.drift.traffic import ASSUMED_EVENTS_A_MONTH, SavedTraffic, Traffic, parts
 from riskstream.drift.volume import VOLUME, VolumeState, VolumeWatch
@@ -63,7 +63,7 @@ class Monitor:
         rhythm = None if VOLUME in settings.ignore else reference.rhythm
         self._volume = rhythm and VolumeWatch(rhythm, VolumeState())
         self._loss = LossWatch(reference.loss, LossState())
-        self._blamed: tuple[list[Finding], int, Blame] | None = None
+        self._blamed: tuple[object, Blame] | None = None
         self.remarks = list(self._traffic.remarks)
         if reference.events_a_month is None:
             self.remarks.append(
@@ -162,34 +162,43 @@ class Monitor:
             self._loss.state = saved.loss
 
     def _judge(self, at: Moment) -> list[DriftAlert]:
+        blame = self._blame(at)
+        return self._judge_data(blame, at) + self._judge_population(blame, at)
+
+    def _judge_data(self, blame: Blame, at: Moment) -> list[DriftAlert]:
         alerts, episode = [], self._open("data_quality")
-        blame = self._blame(episode.fields if episode else set())
-        if blame.fields - (episode.fields if episode else set()) and (
-            evidence := self._traffic.evidence(blame.data_quality, at.row)
-        ):
+        # A further field worsens the episode: whoever is fixing the first must hear of it.
+        new = blame.fields - (episode.fields if episode else set())
+        if new and (evidence := self._traffic.evidence(blame.data_quality, at.row)):
             alerts.append(self._report("data_quality", True, evidence, at))
-            self._episodes.open["data_quality"].fields |= blame.fields
-        alerts += self._follow("data_quality", bool(blame.data_quality), True, at)
-        episode, volume = self._open("population"), self._volume_moved
+            self._episodes.open["data_quality"].fields |= new
+        if blame.fields and (episode := self._open("data_quality")):
+            episode.broken_row = at.row
+        return alerts + self._follow("data_quality", bool(blame.data_quality), True, at)
+
+    def _judge_population(self, blame: Blame, at: Moment) -> list[DriftAlert]:
+        alerts, episode, volume = [], self._open("population"), self._volume_moved
         is_silenced = at.time_us is not None and self._is_silenced(at.time_us, at.time_us)
         is_critical = any(each.level == CRITICAL for each in blame.population) and not is_silenced
         is_moved = bool(blame.population or volume)
         is_news = not episode or (is_critical and episode.severity != "critical")
         if is_moved and is_news and not is_silenced:
-            evidence = self._traffic.evidence(blame.population, at.row) + [volume] * bool(volume)
-            if pieces := [piece for piece in evidence if piece]:
-                alerts.append(self._report("population", is_critical, pieces, at))
+            evidence = self._traffic.evidence(blame.population, at.row)
+            if evidence := [*evidence, volume] if volume else evidence:
+                alerts.append(self._report("population", is_critical, evidence, at))
+        elif episode and not is_moved:
+            # A column that broken data now hides is not back to normal.
+            hidden = {each.name for each in blame.data_quality}
+            is_moved = any(each.name in hidden for each in episode.features)
         return alerts + self._follow("population", is_moved, is_critical, at)
 
-    def _blame(self, broken: set[str]) -> Blame:
-        findings, last = self._traffic.findings, self._blamed
-        if not last or last[0] is not findings or last[1] != len(broken):
-            last = self._blamed = (
-                findings,
-                len(broken),
-                assign_blame(findings, broken, self._sources),
-            )
-        return last[2]
+    def _blame(self, at: Moment) -> Blame:
+        episode = self._open("data_quality")
+        is_past = bool(episode and at.row - episode.broken_row > self._traffic.memory)
+        facts = self._traffic.findings, frozenset(episode.fields if episode else ()), is_past
+        if not self._blamed or self._blamed[0] != facts:
+            self._blamed = facts, assign_blame(*facts, self._sources)
+        return self._blamed[1]
 
     def _follow(
         self, kind: DriftKind, is_moved: bool, is_critical: bool, at: Moment

@@ -123,8 +123,8 @@ def _onset(marked: Mask, usual: float, times_us: Numbers) -> float | None:
 
 
 def _median(values: Values) -> float:
-    """In the fewest digits that give the same 32-bit float."""
-    return float(str(np.float32(np.median(values.astype(float)))))
+    """Without the digits that a 32-bit float does not hold."""
+    return float(f"{np.median(values.astype(float)):.7g}")
 
 
 def _subject(finding: Finding) -> str:

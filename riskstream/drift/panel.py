@@ -19,7 +19,8 @@ CHUNK = 64 * BLOCK
 """The most events that a panel takes at once."""
 SIGN_WINDOW = 0
 """Stands in a finding for the window in which signs of breakage are counted."""
-WARNING, CRITICAL = 1, 2
+WARNING, CRITICAL, EMPTIED = 1, 2, 3
+"""The last is for a missing share that has moved all the way: the window has no value at all."""
 _LINGER = {WARNING: 0.75, CRITICAL: 0.85}
 """A level, once reached, holds down to this share of its threshold."""
 _LEAST_FILLED = 7 / 8
@@ -58,6 +59,7 @@ class Panel:
         self.segment, self.silences = segment, settings.silences
         self.grid = Grid(inputs, values)
         self.breakage = Breakage(self.grid, values, computed)
+        self._is_raw = np.array([item.name not in computed for item in inputs])
         found = calibrate(self.grid, values, breaks, settings.windows, alerts_per_event)
         self.thresholds = {each.window: each for each in found}
         self.reach = max(*settings.windows, 2 * LOOK_BACK * BLOCK)
@@ -145,7 +147,9 @@ class Panel:
         over = statistics > bars
         # A column that cannot be judged keeps its episode open, but not critical.
         levels = _latch(over[0], over[2] | ~judged, before >= WARNING).astype(np.int8)
-        return self._changes(window, ends, levels + _latch(over[1], over[3], before == CRITICAL))
+        levels += _latch(over[1], over[3], before >= CRITICAL)
+        levels[:, width:][over[0, :, width:] & (present == 0) & self._is_raw] = EMPTIED
+        return self._changes(window, ends, levels)
 
     def _changes(self, window: int, ends: Integers, levels: Levels) -> list[Change]:
         differs = (levels != np.vstack([self._levels[window], levels[:-1]])).any(axis=1)

@@ -78,12 +78,12 @@ def learn_rhythm(hours: Integers, counts: Integers, times_us: Numbers | None) ->
     inside = (hours > first) & (hours < last)
     if len(every) < _LEAST_HOURS or not counts[inside].sum():
         return None
-    series = np.bincount(hours[inside] - every[0], counts[inside], len(every))
-    usual = np.tile(_means(every % 24, series, 24), 7)
+    series = _sums(hours[inside] - every[0], counts[inside], len(every))
+    usual = np.tile(_sums(every % 24, series, 24) / np.bincount(every % 24), 7)
     if len(every) >= WEEK - 2:
         # Each hour of the week is scaled by its neighbours too: alone it has too few samples.
-        seen = np.bincount(every % WEEK, series, WEEK)
-        due = np.bincount(every % WEEK, usual[every % WEEK], WEEK)
+        seen = _sums(every % WEEK, series, WEEK)
+        due = _sums(every % WEEK, usual[every % WEEK], WEEK)
         usual *= (_around(seen) + 1) / (_around(due) + 1)
     rhythm = Rhythm(tuple(usual.tolist()), 0, 0)
     spans, totals = [rhythm.span(hour) for hour in range(WEEK)], np.cumsum([0, *series])
@@ -94,8 +94,8 @@ def learn_rhythm(hours: Integers, counts: Integers, times_us: Numbers | None) ->
         if length <= end and (count := totals[end] - totals[end - length]):
             factors.append(factor_between(count, expected))
     if times_us is None:
-        until = rhythm.expected_until(hours[inside] * float(HOUR))
-        missed = until[1:] - rhythm.expected_until((hours[inside][:-1] + 1) * float(HOUR))
+        starts_us = (hours[inside] * HOUR).astype(np.float64)
+        missed = rhythm.expected_until(starts_us[1:]) - rhythm.expected_until(starts_us[:-1] + HOUR)
     else:
         within = np.sort(times_us[(times_us >= first * HOUR) & (times_us < (last + 1) * HOUR)])
         missed = np.diff(rhythm.expected_until(within))
@@ -113,8 +113,8 @@ def _bulk(hours: Integers, counts: Integers) -> tuple[int, int]:
     return int(first), int(last)
 
 
-def _means(places: Integers, values: Numbers, size: int) -> Numbers:
-    return np.bincount(places, values, size) / np.bincount(places, minlength=size)
+def _sums(places: Integers, values: Numbers | Integers, size: int) -> Numbers:
+    return np.bincount(places, values, size).astype(np.float64)
 
 
 def _around(values: Numbers) -> Numbers:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from riskstream.columns import Integers, Mask, Numbers
+from riskstream.columns import Column, Integers, Mask, Numbers
 from riskstream.drift.inputs import Values
 from riskstream.project.drift import Silence
 
@@ -21,6 +21,10 @@ class Rows(NamedTuple):
     def blank(cls, width: int, size: int) -> "Rows":
         values = np.full((width, size), np.inf, np.float32)
         return cls(values, np.full(size, np.nan), np.full(size, np.nan, np.float32))
+
+    @property
+    def arrays(self) -> tuple[Column, ...]:
+        return self
 
     def take(self, places: slice | Integers) -> "Rows":
         return Rows(self.values[:, places], self.times_us[places], self.declined[places])
@@ -45,7 +49,7 @@ class Ring:
     def append(self, rows: Rows) -> None:
         size, at = len(rows.times_us), self.end % self._capacity
         fits = min(size, self._capacity - at)
-        for kept, new in zip(self._rows, rows, strict=True):
+        for kept, new in zip(self._rows.arrays, rows.arrays, strict=True):
             kept[..., at : at + fits] = new[..., :fits]
             if fits < size:
                 kept[..., : size - fits] = new[..., fits:]
@@ -56,7 +60,8 @@ class Ring:
         at = start % self._capacity
         if (over := at + end - start - self._capacity) <= 0:
             return self._rows.take(slice(at, at + end - start))
-        return Rows(*(np.concatenate([a[..., at:], a[..., :over]], axis=-1) for a in self._rows))
+        arrays = self._rows.arrays
+        return Rows(*(np.concatenate([a[..., at:], a[..., :over]], axis=-1) for a in arrays))
 
     def latest(self, end: int, most: int) -> Rows:
         return self.between(max(min(self.first, end), end - most), end)

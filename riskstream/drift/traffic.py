@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
@@ -58,8 +59,16 @@ class Traffic:
         for label, place, value, share in segments:
             rows = np.flatnonzero(values[place] == value)
             breaks, own = rows.searchsorted(reference.breaks), budget / len(segments) / share
-            panel = Panel(label, inputs, watched[:, rows], breaks, settings, computed, own)
+            # A long window of a small segment would hold an episode open for ages.
+            longest = max(min(settings.windows), share * max(settings.windows))
+            shorter = replace(settings, windows=tuple(w for w in settings.windows if w <= longest))
+            panel = Panel(label, inputs, watched[:, rows], breaks, shorter, computed, own)
             self._panels[label] = panel
+        shares = [1, *(each.share for each in segments)]
+        self.memory = 2 * max(
+            p.reach / n for p, n in zip(self._panels.values(), shares, strict=True)
+        )
+        """After so many events, no finding rests on an earlier one."""
         self._found: dict[tuple[str | None, int], tuple[Finding, ...]] = {}
         self._due: dict[int, list[tuple[str | None, Change]]] = defaultdict(list)
         self._latest: dict[str, Integers] = {}
@@ -122,7 +131,7 @@ class Traffic:
         for label, panel in self._panels.items():
             share = 1 if not self._segments else 2 if label is None else 2 * len(self._segments)
             rows = panel.ring.latest(panel.ring.end, min(room // share, panel.reach + BLOCK))
-            planes = map(to_planes, rows, ("<f4", "<f8", "<f4"))
+            planes = map(to_planes, rows.arrays, ("<f4", "<f8", "<f4"))
             panels.append(SavedPanel(label, panel.ring.end, *planes))
         found = [finding for each in self._found.values() for finding in each]
         waiting = [(s, change) for each in self._due.values() for s, change in each]

@@ -1,10 +1,11 @@
 """The `drift` section of a flow."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+from riskstream.expressions.values import Kind
 from riskstream.project.settings import Setting
 from riskstream.times import parse_moment
 
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
     from riskstream.project.model import Term
 
 KEYS = ("false_alerts_a_month", "windows", "segments", "ignore", "silences")
+BUDGETS = (0.01, 100)
+WINDOW_STEP = 64
+_WINDOWS = (128, 32_768)
+_MOST_WINDOWS = 5
+_MOST_SEGMENT_COLUMNS = 4
+_ALSO_WATCHED = ("score", "volume", "loss")
 
 
 @dataclass(frozen=True)
@@ -31,19 +38,49 @@ class DriftSettings:
     silences: tuple[Silence, ...] = ()
 
 
+def checked_windows(sizes: Collection[float]) -> tuple[int, ...]:
+    """In order and without repeats. Raises ValueError."""
+    least, most = _WINDOWS
+    for size in sizes:
+        if not least <= size <= most or size % WINDOW_STEP:
+            raise ValueError(
+                f"a window is a multiple of {WINDOW_STEP} events from {least} to {most}, "
+                f"and {size:g} is not"
+            )
+    if len(set(sizes)) > _MOST_WINDOWS:
+        raise ValueError(f"give at most {_MOST_WINDOWS} windows")
+    return tuple(sorted({int(size) for size in sizes})) or DriftSettings.windows
+
+
 def read_drift(setting: Setting, terms: Mapping[str, "Term"], zone: tzinfo) -> DriftSettings:
     setting.only(*KEYS)
-    usual, budget = DriftSettings(), setting["false_alerts_a_month"]
-    silences = tuple(
-        Silence(
-            *(entry[end].read(lambda text: parse_moment(text, zone)) for end in ("from", "until"))
-        )
-        for entry in setting["silences"]
-    )
+    budget = setting["false_alerts_a_month"]
+    try:
+        windows = checked_windows([item.number(*_WINDOWS) for item in setting["windows"]])
+    except ValueError as error:
+        setting["windows"].fail(str(error))
+    segments = tuple(dict.fromkeys(_read_segment(item, terms) for item in setting["segments"]))
+    if len(segments) > _MOST_SEGMENT_COLUMNS:
+        setting["segments"].fail(f"name at most {_MOST_SEGMENT_COLUMNS} columns")
     return DriftSettings(
-        false_alerts_a_month=budget.number(0.01, 100) if budget else usual.false_alerts_a_month,
-        windows=tuple(int(item.number(64, 65536)) for item in setting["windows"]) or usual.windows,
-        segments=tuple(item.choice(terms) for item in setting["segments"]),
-        ignore=frozenset(item.choice([*terms, "score"]) for item in setting["ignore"]),
-        silences=silences,
+        budget.number(*BUDGETS) if budget else DriftSettings.false_alerts_a_month,
+        windows,
+        segments,
+        frozenset(item.choice([*terms, *_ALSO_WATCHED]) for item in setting["ignore"]),
+        tuple(_read_silence(entry, zone) for entry in setting["silences"]),
     )
+
+
+def _read_segment(item: Setting, terms: Mapping[str, "Term"]) -> str:
+    name = item.choice(terms)
+    if terms[name].kind not in (Kind.TEXT, Kind.TRUTH):
+        item.fail(f"'{name}' is not a category or a flag, so it cannot split traffic")
+    return name
+
+
+def _read_silence(entry: Setting, zone: tzinfo) -> Silence:
+    entry.only("from", "until")
+    start, end = (entry[key].read(lambda t: parse_moment(t, zone)) for key in ("from", "until"))
+    if end <= start:
+        entry["until"].fail("it must be later than 'from'; it is the first moment left out")
+    return Silence(start, end)
