@@ -212,7 +212,8 @@ class Monitor:
             return []
         row, time_us = episode.calm_from = episode.calm_from or at
         is_stop = kind == "data_quality" and episode.severity == "warning"
-        events = BLOCK if is_stop else _CALM_WINDOWS * min(self._settings.windows)
+        seen_in = max(each.window or 0 for each in episode.features)
+        events = BLOCK if is_stop else max(_CALM_WINDOWS * min(self._settings.windows), seen_in)
         is_brief = bool(time_us and at.time_us and abs(at.time_us - time_us) < _CALM_US)
         if at.row - row < (_CALM_EVENTS_AT_MOST if is_brief else events):
             return []

@@ -11,6 +11,7 @@ from riskstream.drift import breakage
 from riskstream.drift.breakage import LOOK_BACK, SIGNS, Breakage
 from riskstream.drift.grid import BLOCK, CELLS, Grid
 from riskstream.drift.inputs import Input, Values
+from riskstream.drift.reference import SCORE
 from riskstream.drift.rows import Ring, Rows
 from riskstream.drift.thresholds import Thresholds, calibrate, stride
 from riskstream.project.drift import DriftSettings
@@ -60,6 +61,9 @@ class Panel:
         self.grid = Grid(inputs, values)
         self.breakage = Breakage(self.grid, values, computed)
         self._is_raw = np.array([item.name not in computed for item in inputs])
+        # Within a segment, a feature of a card's history can rest on a few dozen cards.
+        is_firm = [not segment or i.name == SCORE or i.name not in computed for i in inputs]
+        self._may_be_critical = np.tile(is_firm, 2)
         found = calibrate(self.grid, values, breaks, settings.windows, alerts_per_event)
         self.thresholds = {each.window: each for each in found}
         self.reach = max(*settings.windows, 2 * LOOK_BACK * BLOCK)
@@ -147,7 +151,7 @@ class Panel:
         over = statistics > bars
         # A column that cannot be judged keeps its episode open, but not critical.
         levels = _latch(over[0], over[2] | ~judged, before >= WARNING).astype(np.int8)
-        levels += _latch(over[1], over[3], before >= CRITICAL)
+        levels += _latch(over[1], over[3], before >= CRITICAL) & self._may_be_critical
         levels[:, width:][over[0, :, width:] & (present == 0) & self._is_raw] = EMPTIED
         return self._changes(window, ends, levels)
 

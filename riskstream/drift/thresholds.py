@@ -18,6 +18,9 @@ _CHECKS_PER_WINDOW = 8
 _LEAST_WINDOWS = 4
 _PAST_MAXIMUM = 1.1
 _CRITICAL_MARGIN = 1.25
+_WANDER = 6
+_MOST_WANDER = 0.25
+_KOLMOGOROV_MEAN_SQUARE = math.pi**2 / 12
 _STEP = 64 * BLOCK
 
 
@@ -39,16 +42,16 @@ class Thresholds(NamedTuple):
 
     window: int
     noise: Numbers
-    bias: Numbers
-    """The distance between categories' shares that sampling gives on average."""
+    offset: Numbers
+    """The distance that is to be expected anyway. The floors count from it."""
     usual_present: Numbers
 
     def at(self, present: Numbers) -> tuple[Numbers, Numbers]:
         """For a warning and for a critical alert, given each column's number of values."""
         noise = self.noise * _scarcity(self.usual_present, present)
         return (
-            np.maximum(noise, self.bias + warning_floor(self.window)),
-            np.maximum(noise * _CRITICAL_MARGIN, self.bias + critical_floor(self.window)),
+            np.maximum(noise, self.offset + warning_floor(self.window)),
+            np.maximum(noise * _CRITICAL_MARGIN, self.offset + critical_floor(self.window)),
         )
 
 
@@ -64,7 +67,7 @@ def calibrate(
     typical_run = int(np.median(np.repeat(runs, runs)))
     longest = min(grid.rows // _LEAST_WINDOWS, typical_run) // BLOCK * BLOCK
     tests = len(windows) * (len(grid.inputs) + grid.comparable.sum())
-    found = []
+    found, wander = [], _wander(grid, running)
     for window in windows:
         chance = min(0.01, alerts_per_event * stride(window) / tests)
         squared = _by_chance(grid, window, chance) ** 2
@@ -74,7 +77,7 @@ def calibrate(
             seen = _as_seen(grid, running, breaks, span, chance)
             squared += np.maximum(0, seen**2 - doubt * _by_chance(grid, span, chance) ** 2)
         usual = window * (1 - grid.missing)
-        found.append(Thresholds(window, np.sqrt(squared), _bias(grid, window), usual))
+        found.append(Thresholds(window, np.sqrt(squared), _bias(grid, window) + wander, usual))
     return found
 
 
@@ -103,6 +106,24 @@ def _by_chance(grid: Grid, window: int, chance: float) -> Numbers:
     """The Kolmogorov tail. It also bounds a share, and a total variation above its mean."""
     tail: Numbers = np.sqrt(math.log(2 / chance) / (2 * _effective_sizes(grid, window)))
     return _bias(grid, window) + tail
+
+
+def _wander(grid: Grid, running: Counts) -> Numbers:
+    """How far each column may stray for being slow, as a mean over 30 days is.
+
+    The reference holds about one sample of such a column, so its windows understate what is to
+    come. What gives it away is that the reference's quarters differ by more than chance. A random
+    walk is, after as long again, about three times as far from the reference as its quarters were,
+    and two such deviations are allowed.
+    """
+    if not (blocks := (len(running) - 1) // 4):
+        return np.zeros(2 * len(grid.inputs))
+    ends, span = np.arange(1, 5) * blocks, blocks * BLOCK
+    squares = grid.distances(running[ends] - running[ends - blocks]).statistics ** 2
+    by_chance = _KOLMOGOROV_MEAN_SQUARE / _effective_sizes(grid, span) + _bias(grid, span) ** 2
+    excess = np.sqrt(np.maximum(0, squares.mean(axis=0) - by_chance))
+    wander: Numbers = np.minimum(_WANDER * excess, _MOST_WANDER)
+    return wander
 
 
 def _as_seen(grid: Grid, running: Counts, breaks: Integers, span: int, chance: float) -> Numbers:

@@ -114,7 +114,13 @@ class Traffic:
             if piece := explain(panel, finding, own_end):
                 moved = piece.movement
                 is_over, is_sign = moved.statistic >= moved.threshold, finding.window == SIGN_WINDOW
-                order = (not is_over, not is_sign, bool(moved.segment), -moved.statistic)
+                order = (
+                    not is_over,
+                    not is_sign,
+                    -finding.level,
+                    bool(moved.segment),
+                    -moved.statistic,
+                )
                 ranked.append((order, piece))
         ranked.sort(key=lambda entry: entry[0])
         chosen: dict[tuple[str, str | None], Evidence] = {}
