@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -65,9 +66,12 @@ def drift(
     check_target(output, file, reference)
     if output and output.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
         raise InputError(f"{output}: alerts are written as JSON Lines, so name it .jsonl")
-    folder, profiles = context.obj, profile_file(reference)
-    has_project = (folder / FILE_NAME).exists()
-    project = load_project(folder) if has_project else parse_project("version: 1", folder)
+    if (context.obj / FILE_NAME).exists():
+        project = load_project(context.obj)
+    else:
+        with TemporaryDirectory() as scratch:  # A project makes itself a key for card numbers.
+            project = parse_project("version: 1", Path(scratch))
+    profiles = profile_file(reference)
     settings = DriftSettings(
         false_alerts_a_month, sizes, tuple(segments or ()), frozenset(ignore or ())
     )

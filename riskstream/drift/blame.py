@@ -12,6 +12,7 @@ class Blame(NamedTuple):
     """The raw fields that are broken now."""
     data_quality: list[Finding]
     population: list[Finding]
+    undecided: list[Finding]
 
 
 def assign_blame(
@@ -30,7 +31,7 @@ def assign_blame(
     breaks = [each for each in signs if each.level == CRITICAL]
     # A field that is mostly missing anyway needs a long window to show that it has gone.
     breaks += [each for each in findings if each.level == EMPTIED]
-    blame = Blame({each.name for each in breaks}, breaks, [])
+    blame = Blame({each.name for each in breaks}, breaks, [], [])
     broken, suspected = blame.fields.union(once_broken), {each.name for each in signs}
 
     def derives(name: str, fields: set[str]) -> bool:
@@ -44,6 +45,8 @@ def assign_blame(
         is_free = is_past and finding.name in once_broken and finding.name not in blame.fields
         if derives(finding.name, broken) and not is_free:
             blame.data_quality.append(finding)
-        elif not derives(finding.name, suspected):
+        elif derives(finding.name, suspected):
+            blame.undecided.append(finding)
+        else:
             blame.population.append(finding)
     return blame

@@ -88,7 +88,7 @@ class Breakage:
         shares = _shares(sums, _LEAST_VALUES)
         steady = _moving_sums(showing[skip:], BLOCKS) == BLOCKS
         verdicts = (
-            showing[LOOK_BACK:] & ~showing[:size],
+            showing[LOOK_BACK:] & (_moving_sums(showing, LOOK_BACK + 1) <= LOOK_BACK),
             steady & (shares >= self.limits),
             shares >= self._halfway,
             np.broadcast_to(sums[:, 1, :1] >= WINDOW // 2, shares.shape),

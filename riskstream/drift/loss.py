@@ -24,6 +24,8 @@ _MOST_BLOCKS = 4096
 _LEAD_IN = 512
 _ADWIN_DELTA = 0.002
 _LEAST_BAD, _LEAST_BAD_BLOCKS, _BURSTS = 25, 10, 3
+_SURE, _LIKELY = 3.0, 2.0
+"""In standard errors."""
 _LEAST_LOSS = 1e-5
 _STRETCH_LOSS = (40, 200)
 """A stretch that is to show recovery is long enough for this much loss at the baseline."""
@@ -58,6 +60,18 @@ class _Blocks(NamedTuple):
     counts: Numbers
     losses: Numbers
     bad: Numbers
+
+
+class _Span(NamedTuple):
+    loss: float
+    """For each event, with the few worst blocks cut down to the next."""
+    error: float
+    """From the span's own blocks, so that a few large bursts make it large too."""
+    events: int
+    end: int
+
+    def is_above(self, loss: float, errors: float) -> bool:
+        return self.loss - errors * self.error > loss
 
 
 class LossWatch:
@@ -156,34 +170,55 @@ class LossWatch:
             if adwin.drift_detected and adwin.estimation > before and end > 0:
                 excess = np.cumsum(series[:end][::-1] - before * usual / 100)
                 onset = end - 1 - int(np.argmax(excess / np.sqrt(np.arange(1, end + 1))))
-                past = blocks.losses[:onset].sum() / max(blocks.counts[:onset].sum(), 1)
-                rise = Rise(
-                    float(blocks.starts_us[onset]), float(max(reference or 0, past, _LEAST_LOSS))
-                )
-                if self._loss_now(rise, blocks)[0] >= WARNING_RATIO * rise.baseline:
+                if rise := self._confirm(onset, blocks):
                     return rise
             before = adwin.estimation
         return None
 
+    def _confirm(self, onset: int, blocks: _Blocks) -> Rise | None:
+        """ADWIN says that the loss rose. This says since when, and whether it matters."""
+        rise = self._rise_from(onset, blocks)
+        if not (span := self._span(rise, blocks)):
+            return None
+        middle = (rise.baseline + span.loss) / 2
+        excess = (blocks.losses - middle * blocks.counts)[: span.end]
+        rise = self._rise_from(span.end - 1 - int(excess[::-1].cumsum().argmax()), blocks)
+        span = self._span(rise, blocks)
+        is_large = span and span.loss >= WARNING_RATIO * rise.baseline
+        return rise if span and is_large and span.is_above(rise.baseline, _SURE) else None
+
+    def _rise_from(self, onset: int, blocks: _Blocks) -> Rise:
+        events, reference = blocks.counts[:onset].sum(), self._reference
+        past = blocks.losses[:onset].sum() / max(events, 1)
+        if reference and reference * events < _STRETCH_LOSS[0]:
+            past = 0  # Too short to be a better guide than the reference.
+        elif reference is None and blocks.bad[:onset].sum() < _LEAST_BAD:
+            past = blocks.losses.sum() / blocks.counts.sum()
+        return Rise(float(blocks.starts_us[onset]), float(max(reference or 0, past, _LEAST_LOSS)))
+
     def _follow(self, rise: Rise, blocks: _Blocks) -> None:
-        loss, events, start = self._loss_now(rise, blocks)
-        ratio = loss / rise.baseline
-        if ratio < _CALM_RATIO:
+        span = self._span(rise, blocks)
+        if not span or (ratio := span.loss / rise.baseline) < _CALM_RATIO:
             self.state.rise = self.evidence = None
-            if blocks.starts_us[start] > rise.onset_us:
-                self.state.settled_us = float(blocks.starts_us[start])
+            # A rise that reversed labels have undone settles nothing.
+            if (start_us := blocks.starts_us[self._stretch(rise, blocks)[0]]) > rise.onset_us:
+                self.state.settled_us = float(start_us)
             return
-        rise.is_critical = ratio >= (_STILL_CRITICAL_RATIO if rise.is_critical else CRITICAL_RATIO)
+        if rise.is_critical:
+            rise.is_critical = ratio >= _STILL_CRITICAL_RATIO
+        else:
+            is_sure = span.is_above(WARNING_RATIO * rise.baseline, _LIKELY)
+            rise.is_critical = ratio >= CRITICAL_RATIO and is_sure
         threshold = CRITICAL_RATIO if rise.is_critical else WARNING_RATIO
-        movement = Movement(LOSS, "adwin", ratio, threshold, rise.baseline, loss, events)
+        movement = Movement(LOSS, "adwin", ratio, threshold, rise.baseline, span.loss, span.events)
         phrase = (
             f"its loss on events that went through rose {ratio:.1f}-fold, "
-            f"from {rise.baseline:.2g} to {loss:.2g}, by the labels so far"
+            f"from {rise.baseline:.2g} to {span.loss:.2g}, by the labels so far"
         )
         self.state.rise, self.evidence = rise, Evidence(movement, phrase, rise.onset_us)
 
-    def _loss_now(self, rise: Rise, blocks: _Blocks) -> tuple[float, int, int]:
-        """The loss for each event, over how many events, and from which block on."""
+    def _stretch(self, rise: Rise, blocks: _Blocks) -> tuple[int, int]:
+        """The latest blocks since the onset that have had most of their labels. It may be empty."""
         onset = max(0, int(blocks.starts_us.searchsorted(rise.onset_us, "right")) - 1)
         delays = np.cumsum(self.state.delays or [0])
         wait_us = _DELAYS_US[delays.searchsorted(0.9 * delays[-1])]
@@ -193,18 +228,25 @@ class LossWatch:
             max(4 * _LEAST_BAD_BLOCKS, math.ceil(loss / rise.baseline / self.state.block_size))
             for loss in _STRETCH_LOSS
         )
-        start = max(onset, mature - min(max(least, (mature - onset) // 2), most))
-        losses, bad = blocks.losses[start:], blocks.bad[start:]
-        counts = blocks.counts[start:].cumsum()
+        return max(onset, mature - min(max(least, (mature - onset) // 2), most)), mature
+
+    def _span(self, rise: Rise, blocks: _Blocks) -> _Span | None:
+        """The mature stretch, and the later blocks that add to its evidence of a rise.
+
+        None if they hold only a handful of bad events.
+        """
+        start, mature = self._stretch(rise, blocks)
+        losses, bad, counts = blocks.losses[start:], blocks.bad[start:], blocks.counts[start:]
         telling = (bad.cumsum() >= _LEAST_BAD) & ((bad > 0).cumsum() >= _LEAST_BAD_BLOCKS)
         telling[: max(0, mature - start - 1)] = False
         if not telling.any():
-            return 0.0, 0, start
-        # The span with the strongest evidence ends where labels begin to thin out.
-        strength = (losses.cumsum() - rise.baseline * counts) / np.sqrt(counts)
-        end = int(np.argmax(np.where(telling, strength, -np.inf))) + 1
-        trimmed = np.minimum(losses[:end], np.sort(losses[:end])[-1 - _BURSTS])
-        return float(trimmed.sum() / counts[end - 1]), int(counts[end - 1]), start
+            return None
+        strength = (losses - rise.baseline * counts).cumsum() / np.sqrt(counts.cumsum())
+        size = int(np.argmax(np.where(telling, strength, -np.inf))) + 1
+        trimmed = np.minimum(losses[:size], np.sort(losses[:size])[-1 - _BURSTS])
+        events = int(counts[:size].sum())
+        error = float(trimmed.std()) * math.sqrt(size) / events
+        return _Span(float(trimmed.sum()) / events, error, events, start + size)
 
 
 def _usable(times_us: Numbers, scores: Numbers) -> tuple[Numbers, Numbers]:

@@ -107,7 +107,11 @@ class Monitor:
 
     def check_loss(self, bad_times_us: Numbers, bad_scores: Numbers) -> list[DriftAlert]:
         """Takes all of those events that are now known to be bad, each time."""
-        if LOSS in self._settings.ignore or not self._loss.check(bad_times_us, bad_scores):
+        if LOSS in self._settings.ignore:
+            if not self._open("performance"):
+                return []
+            return [self._resolve("performance", self._moment(self.watched), "loss is ignored")]
+        if not self._loss.check(bad_times_us, bad_scores):
             return []
         rise, evidence = self._loss.state.rise, self._loss.evidence
         at, episode = Moment(self.watched, self._loss.state.latest_us), self._open("performance")
@@ -179,8 +183,11 @@ class Monitor:
     def _judge_population(self, blame: Blame, at: Moment) -> list[DriftAlert]:
         alerts, episode, volume = [], self._open("population"), self._volume_moved
         is_silenced = at.time_us is not None and self._is_silenced(at.time_us, at.time_us)
-        is_critical = any(each.level == CRITICAL for each in blame.population) and not is_silenced
-        is_moved = bool(blame.population or volume)
+        # A suspicion holds back news, but does not interrupt what has been announced.
+        is_announced = episode and episode.critical_since_us is not None
+        findings = blame.population + blame.undecided if is_announced else blame.population
+        is_critical = any(each.level == CRITICAL for each in findings) and not is_silenced
+        is_moved = bool(findings or volume)
         is_news = not episode or (is_critical and episode.severity != "critical")
         if is_moved and is_news and not is_silenced:
             evidence = self._traffic.evidence(blame.population, at.row)
@@ -188,7 +195,7 @@ class Monitor:
                 alerts.append(self._report("population", is_critical, evidence, at))
         elif episode and not is_moved:
             # A column that broken data now hides is not back to normal.
-            hidden = {each.name for each in blame.data_quality}
+            hidden = {each.name for each in blame.data_quality + blame.undecided}
             is_moved = any(each.name in hidden for each in episode.features)
         return alerts + self._follow("population", is_moved, is_critical, at)
 
@@ -207,11 +214,11 @@ class Monitor:
         if not (episode := self._open(kind)):
             return []
         self._episodes.set_critical(kind, is_moved and is_critical, at)
-        if is_moved:
+        is_stop = kind == "data_quality" and episode.severity == "warning"
+        if is_moved or (self._traffic.is_refilling(at.row) and not is_stop):
             episode.calm_from = None
             return []
         row, time_us = episode.calm_from = episode.calm_from or at
-        is_stop = kind == "data_quality" and episode.severity == "warning"
         seen_in = max(each.window or 0 for each in episode.features)
         events = BLOCK if is_stop else max(_CALM_WINDOWS * min(self._settings.windows), seen_in)
         is_brief = bool(time_us and at.time_us and abs(at.time_us - time_us) < _CALM_US)

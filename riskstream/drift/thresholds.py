@@ -16,10 +16,11 @@ from riskstream.drift.inputs import Values
 
 _CHECKS_PER_WINDOW = 8
 _LEAST_WINDOWS = 4
-_PAST_MAXIMUM = 1.1
+_PAST_SEEN = 1.1
 _CRITICAL_MARGIN = 1.25
 _WANDER = 6
 _MOST_WANDER = 0.25
+_LEAST_QUARTER = 512
 _KOLMOGOROV_MEAN_SQUARE = math.pi**2 / 12
 _STEP = 64 * BLOCK
 
@@ -116,7 +117,7 @@ def _wander(grid: Grid, running: Counts) -> Numbers:
     walk is, after as long again, about three times as far from the reference as its quarters were,
     and two such deviations are allowed.
     """
-    if not (blocks := (len(running) - 1) // 4):
+    if (blocks := (len(running) - 1) // 4) * BLOCK < _LEAST_QUARTER:
         return np.zeros(2 * len(grid.inputs))
     ends, span = np.arange(1, 5) * blocks, blocks * BLOCK
     squares = grid.distances(running[ends] - running[ends - blocks]).statistics ** 2
@@ -138,7 +139,7 @@ def _as_seen(grid: Grid, running: Counts, breaks: Integers, span: int, chance: f
         parts.append(found.statistics / _scarcity(span * (1 - grid.missing), found.present))
     # These windows are part of what they are compared with, and later ones will not be.
     squares = np.concatenate(parts) ** 2 * (grid.rows + span) / (grid.rows - span)
-    highest: Numbers = _PAST_MAXIMUM**2 * squares.max(axis=0)
+    highest: Numbers = _PAST_SEEN**2 * np.quantile(squares, 1 - chance, axis=0, method="higher")
     # Bursts show only in the top tenth, which takes many windows to measure.
     for share in (0.5, 0.1) if grid.rows >= 100 * span else (0.5,):
         base = np.quantile(squares, 1 - share, axis=0)

@@ -130,6 +130,11 @@ class Traffic:
                 chosen.setdefault((name, piece.movement.segment), piece)
         return list(chosen.values())
 
+    def is_refilling(self, end: int) -> bool:
+        """Whether the longest window has yet to make up for rows that a restart lost."""
+        first = self.all.ring.first
+        return first > 0 and end < first + max(self.all.thresholds)
+
     def save(self) -> SavedTraffic:
         """Keeps as many of the latest rows as fit. Longer windows fill up again after a restart."""
         room = _SAVED_BYTES // (4 * len(self.names) + 12)
@@ -159,6 +164,8 @@ class Traffic:
                 if same_reference and name in self.names:
                     rows.values[self.names.index(name)] = column
             panel.resume(each.end, rows)
+            if not same_reference:
+                panel.ring.first = each.end
         findings = [f if same_reference else f._replace(level=WARNING) for f in saved.findings]
         for label, panel in self._panels.items():
             self._apply([(label, change) for change in panel.adopt(findings)], self.all.ring.end)

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+from riskstream.drift.loss import LossState, LossWatch
+from riskstream.times import DAY, HOUR
+from tests.drift.traffic import monitor, story
+
+
+def frauds(random, per_day, sizes, first, last):
+    """In bursts on one card, each within an hour."""
+    bursts = random.poisson(per_day * (last - first) / np.mean(sizes))
+    starts = random.uniform(first * DAY, last * DAY, bursts)
+    times_us = np.repeat(starts, random.integers(sizes[0], sizes[1] + 1, bursts))
+    return times_us + random.uniform(0, HOUR, len(times_us))
+
+
+class Payments:
+    """1,800 a day with a loss of about 0.002, and chargebacks that take about six days."""
+
+    def __init__(self, seed, days, *extra, usual=((2.5, (1, 1)), (2, (2, 8)))):
+        random = np.random.default_rng(seed)
+        self.times_us = np.sort(random.uniform(0, days * DAY, 1800 * days))
+        self.scores = random.beta(0.3, 60, len(self.times_us))
+        old = np.concatenate([frauds(random, *each, 0, days) for each in usual])
+        self.bad_us = np.concatenate([old, *(frauds(random, *each) for each in extra)])
+        self.bad_scores = np.full(len(self.bad_us), 0.01)
+        self.bad_scores[: len(old)] = random.uniform(0, 0.3, len(old))
+        self.known_us = self.bad_us + random.lognormal(np.log(6), 0.6, len(self.bad_us)) * DAY
+
+    def watch(self, watcher, first, last, step=1):
+        """Each alert, with its day."""
+        alerts = []
+        for day in range(first + step, last + 1, step):
+            rows = slice(*self.times_us.searchsorted([(day - step) * DAY, day * DAY]))
+            watcher.add_decisions(self.times_us[rows], self.scores[rows])
+            known = self.known_us <= day * DAY
+            found = watcher.check_loss(self.bad_us[known], self.bad_scores[known])
+            alerts += [(day, alert) for alert in found]
+        return alerts
+
+
+@pytest.mark.parametrize("onset", [0, 40])
+def test_new_missed_fraud_is_critical_in_about_two_weeks_and_dated(onset):
+    delays = []
+    for seed in range(5):
+        watcher = monitor()
+        alerts = Payments(seed, 70, (12, (2, 8), onset, 70)).watch(watcher, 0, onset + 30)
+        day, alert = alerts[-1]
+        assert story([alert]) == [("performance", "open", "critical")]
+        assert onset < alerts[0][0] <= day <= onset + 21
+        assert (alert.features[0].name, alert.features[0].test) == ("loss", "adwin")
+        (episode,) = watcher.episodes
+        assert episode.began_us / DAY == pytest.approx(onset, abs=7)
+        assert episode.critical_since_us / DAY == pytest.approx(day, abs=0.1)
+        delays.append(day - onset)
+    assert np.median(delays) <= 14
+
+
+@pytest.mark.parametrize("bursts", [(2, 8), (5, 50)])
+def test_a_stationary_year_with_bursts_raises_nothing(bursts):
+    year = Payments(1, 365, usual=((2.5, (1, 1)), (2, bursts)))
+    assert year.watch(monitor(), 0, 365, step=5) == []
+
+
+def test_an_episode_resolves_only_when_mature_blocks_are_back_to_normal():
+    payments, first = Payments(0, 130, (12, (2, 8), 30, 60)), monitor()
+    opened = payments.watch(first, 0, 60, step=2)[0][1]
+    ((day, alert),) = payments.watch(monitor(first.state()), 60, 130, step=2)
+    assert (alert.state, alert.alert_id) == ("resolved", opened.alert_id)
+    assert day > 72
+
+
+def test_labels_that_stop_coming_resolve_nothing_but_reversals_do():
+    payments, watcher = Payments(0, 120, (12, (2, 8), 30, 120)), monitor()
+    payments.known_us[payments.known_us > 50 * DAY] = np.inf
+    assert payments.watch(watcher, 0, 120, step=5)[-1][1].state == "open"
+    upheld = (payments.bad_scores != 0.01) & np.isfinite(payments.known_us)
+    (alert,) = watcher.check_loss(payments.bad_us[upheld], payments.bad_scores[upheld])
+    assert alert.state == "resolved"
+
+
+@pytest.mark.parametrize(("rate", "level"), [(0.2, None), (0.38, False), (0.6, True)])
+def test_defaults_on_loans_are_judged_by_the_same_ratios(rate, level):
+    random, watch = np.random.default_rng(0), LossWatch(0.16, LossState())
+    times_us, scores = np.arange(20_000) * 900e6, np.full(20_000, 0.2)
+    bad = random.random(20_000) < np.where(np.arange(20_000) < 12_000, 0.2, rate)
+    watch.add(times_us, scores)
+    watch.check(times_us[bad], scores[bad])
+    assert (watch.state.rise and watch.state.rise.is_critical) is level
+
+
+def test_blocks_stay_bounded_and_keep_every_decision():
+    watch, times_us = LossWatch(0.002, LossState()), np.arange(1e6)
+    watch.add(times_us[::2], np.full(500_000, 0.1))
+    watch.add(times_us[1:20_000:2], np.full(10_000, 0.1))
+    assert len(watch.state.counts) <= 4096
+    assert (sum(watch.state.counts), sum(watch.state.squares)) == (510_000, pytest.approx(5100))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from riskstream.project.drift import Silence
+from riskstream.times import DAY, HOUR, MINUTE
+from tests.drift.traffic import LIVE, feed, monitor, names, story, traffic
+
+WARNED = [("population", "open", "warning"), ("population", "resolved", "warning")]
+
+
+def volume_only(**settings):
+    """Dropping events also changes the share of the night, which is not the subject here."""
+    return monitor(ignore=frozenset({"night"}), **settings)
+
+
+@pytest.mark.parametrize(("per_day", "verb"), [(500, "fell"), (12_000, "rose")])
+def test_a_drop_or_a_surge_is_only_a_warning(per_day, verb):
+    watcher = volume_only()
+    alerts = feed(watcher, traffic(1, 2))
+    alerts += feed(watcher, traffic(2, 2, LIVE + 2 * DAY, per_day))
+    alerts += feed(watcher, traffic(3, 3, LIVE + 4 * DAY))
+    assert story(alerts) == WARNED
+    assert names(alerts[0]) == ["volume"]
+    assert f"volume {verb}" in alerts[0].summary
+
+
+def test_a_stop_is_one_warning_that_resolves_when_events_come_again():
+    watcher, noon = volume_only(), LIVE + 2.5 * DAY
+    feed(watcher, traffic(1, 2.5))
+    assert watcher.idle(noon + 10 * MINUTE) == []
+    (stop,) = watcher.idle(noon + 2 * HOUR) + watcher.idle(noon + 3 * HOUR)
+    assert (stop.kind, stop.severity, stop.action) == ("data_quality", "warning", "check_upstream")
+    (over,) = feed(watcher, traffic(2, 2, noon + 5 * HOUR))
+    assert (over.alert_id, over.state) == (stop.alert_id, "resolved")
+
+
+def test_an_hour_without_events_is_no_stop_at_night_or_in_a_silence():
+    watcher = volume_only()
+    feed(watcher, traffic(1, 2))
+    assert watcher.idle(LIVE + 2 * DAY + HOUR) == []
+    watcher = volume_only(silences=(Silence(LIVE + 2 * DAY, LIVE + 3 * DAY),))
+    feed(watcher, traffic(1, 2.5))
+    assert watcher.idle(LIVE + 2.9 * DAY) + watcher.idle(LIVE + 3 * DAY + HOUR) == []
+    assert watcher.idle(LIVE + 3.5 * DAY) != []
+
+
+def test_replays_gaps_and_stray_dates_are_not_changes_in_volume():
+    watcher, strays = volume_only(), traffic(4, 3, LIVE + 400 * DAY)
+    strays.times_us[::500] = np.resize([0, np.nan, LIVE + 9000 * DAY], len(strays.times_us[::500]))
+    for rows in (*[traffic(1, 3)] * 3, traffic(2, 3, LIVE + 5.4 * DAY), strays):
+        assert feed(watcher, rows) == []
