@@ -6,7 +6,6 @@ lets a batch be a few calls there, and a single call on a standalone server.
 """
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from hashlib import sha1
@@ -19,6 +18,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from riskstream.errors import InputError, ServiceError
+from riskstream.privacy import without_password
 
 TAGS = 16
 _TIMEOUT_S = 5
@@ -30,10 +30,6 @@ class Script:
     def __init__(self, file: Path) -> None:
         self.source = file.read_bytes()
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest()
-
-
-def without_password(address: str) -> str:
-    return re.sub(r"(^|(?<=//))[^/].*@|\?.*", "", address)
 
 
 class Keyspace:

@@ -1,14 +1,18 @@
 """From scores and rules to outcomes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import cached_property
 
 import numpy as np
 
 from riskstream.columns import Columns, Integers, Mask, Numbers
+from riskstream.privacy import hash_card_numbers
 from riskstream.project.features import digest
-from riskstream.project.model import Flow, Project
+from riskstream.project.model import Derived, Flow, Project
 from riskstream.records import OUTCOMES, Outcome
+from riskstream.registry.versions import StoredPolicy, StoredRule
+from riskstream.times import DAY
 
 APPROVE, DECLINE = OUTCOMES.index("approve"), OUTCOMES.index("decline")
 
@@ -22,28 +26,66 @@ class Judgement:
     failed: dict[int, list[tuple[int, str]]]
     by_score: Mask
     """Whether the score counted against an event that was not approved."""
+    explorable: Mask
+    """The events that the score alone would decline, and that exploration may let through."""
 
 
 class Policy:
     def __init__(self, project: Project, flow: Flow, proposed: Mapping[Outcome, float]) -> None:
         """`proposed` are the model's thresholds, which stand in for `auto`."""
-        self._rules = flow.rules
+        self._project, self._flow, self._rules = project, flow, flow.rules
         self.thresholds = {
             outcome: proposed[outcome] if value == "auto" else value
             for outcome, value in flow.thresholds.items()
             if value != "auto" or outcome in proposed
         }
-        lists = sorted({name for rule in flow.rules for name in rule.when.lists})
+
+    @cached_property
+    def version(self) -> str:
+        flow, lists = self._flow, self._lists()
         # Members go through the keyed hash, so the version says nothing about a card number.
-        self.version = digest(
-            *(
-                (r.name, r.when.text, r.then, r.reason, r.customer_safe, r.shadow)
-                for r in flow.rules
-            ),
-            *((name, sorted(map(project.hash_card, project.lists[name]))) for name in lists),
+        return digest(
+            *map(str, self._stored_rules()),
+            *((name, sorted(map(self._project.hash_card, lists[name]))) for name in lists),
             self.thresholds,
             flow.on_invalid,
+            flow.exploration,
+            self._project.zone,
+            *((name, term.definition) for name, term in flow.terms.items()),
         )
+
+    def stored(self) -> StoredPolicy:
+        flow, hash_card = self._flow, self._project.hash_card
+        return StoredPolicy(
+            version=self.version,
+            rules=self._stored_rules(),
+            lists={
+                name: sorted(hash_card_numbers(member, hash_card) for member in members)
+                for name, members in self._lists().items()
+            },
+            thresholds=self.thresholds,
+            on_invalid=flow.on_invalid,
+            exploration=astuple(flow.exploration) if flow.exploration else None,
+            timezone=str(self._project.zone),
+            terms={n: (term.kind.name.lower(), term.definition) for n, term in flow.terms.items()},
+        )
+
+    def _lists(self) -> dict[str, frozenset[str]]:
+        derived = (f.expression for f in self._flow.features.values() if isinstance(f, Derived))
+        expressions = [*derived, *(rule.when for rule in self._rules)]
+        names = sorted({name for expression in expressions for name in expression.lists})
+        return {name: self._project.lists[name] for name in names}
+
+    def _stored_rules(self) -> list[StoredRule]:
+        def hidden(text: str) -> str:
+            return hash_card_numbers(text, self._project.hash_card)
+
+        return [
+            StoredRule(
+                r.name, hidden(r.when.text), r.then, hidden(r.reason), r.customer_safe, r.shadow
+            )
+            for r in self._rules
+        ]
 
     def judge(self, columns: Columns, scores: Numbers) -> Judgement:
         """A decline rule comes first, then an approve rule, then the most severe of the rest."""
@@ -74,4 +116,19 @@ class Policy:
                 by_score |= fires & ~np.isnan(scores)
         outcomes = np.maximum(from_rules, from_score)
         outcomes[allowed & (from_rules != DECLINE)] = APPROVE
-        return Judgement(outcomes, fired, failed, by_score & (outcomes != APPROVE))
+        explorable = np.zeros(size, bool)
+        if exploration := self._flow.exploration:
+            explorable = (outcomes == DECLINE) & (from_rules != DECLINE)
+            explorable &= columns["amount"] <= exploration.max_amount
+            for row in np.flatnonzero(explorable).tolist():
+                if self._lot(columns, row) < exploration.share:
+                    outcomes[row] = from_rules[row]
+        return Judgement(outcomes, fired, failed, by_score & (outcomes != APPROVE), explorable)
+
+    def _lot(self, columns: Columns, row: int) -> float:
+        """From 0 to 1, by card and day: a retry does not help, and it takes the key to tell."""
+        name = self._flow.partition_field
+        owner = columns[name][row] if name else None
+        day = columns["time"][row] // DAY if "time" in columns else None
+        fields = [] if owner else [str(columns[field][row]) for field in self._flow.fields]
+        return int(self._project.hash_card(f"explore {owner} {day} {fields}")[-8:], 16) / 2**32

@@ -93,3 +93,12 @@ def is_card_number(text: str) -> bool:
 def mask_long_numbers(text: str) -> str:
     """Hides every run of digits that is long enough to be a card number."""
     return _LONG_DIGITS.sub("[hidden]", text)
+
+
+def hash_card_numbers(text: str, hash_card: CardHasher) -> str:
+    """The text with each card number in it replaced by its hash."""
+    return _LONG_DIGITS.sub(lambda n: hash_card(n[0]) if is_card_number(n[0]) else n[0], text)
+
+
+def without_password(address: str) -> str:
+    return re.sub(r"(^|(?<=//))[^/].*@|\?.*", "", address)

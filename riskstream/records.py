@@ -1,6 +1,6 @@
 """The records on the topics. Their JSON Schemas are generated from these definitions."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -95,6 +95,10 @@ class Audit(Struct, kw_only=True, gc=False):
     repeat: Annotated[bool, _about("Whether an earlier delivery had already been decided.")]
     source: Source
     timings: Timings
+    propensity: Annotated[
+        float | None,
+        _about("The chance that exploration lets it through. Null unless it was eligible."),
+    ] = None
 
 
 class Fault(Struct, frozen=True, gc=False):
@@ -168,12 +172,54 @@ class DriftAlert(Struct, kw_only=True, gc=False):
     decline_rate_after: float | None = None
 
 
+Step = Literal[
+    "retraining",
+    "waiting_for_labels",
+    "abandoned",
+    "registered",
+    "refused",
+    "shadow",
+    "canary",
+    "ready",
+    "champion",
+    "rolled_back",
+    "unloaded",
+    "frozen",
+    "unfrozen",
+    "policy",
+]
+
+
+class Check(Struct, frozen=True, gc=False):
+    """One test of the gate, or one guardrail."""
+
+    name: str
+    passed: bool
+    text: str
+
+
+class ModelEvent(Struct, kw_only=True, gc=False):
+    """One step in the life of a flow's models and policy."""
+
+    schema: Literal[1] = 1
+    flow: str
+    sequence: Annotated[int, _about("Counts the flow's events from 1. Drop repeats by it.")]
+    time: Time
+    kind: Annotated[str, _about(f"{', '.join(get_args(Step))}. More may be added.")]
+    model: Annotated[str | None, _about("The name/version that the step is about.")]
+    champion: Annotated[str | None, _about("The champion after the step.")]
+    by: Annotated[str, _about("automation, or the login of whoever ran the command.")]
+    summary: str
+    checks: list[Check]
+
+
 RECORDS = {
     "decision": Decision,
     "audit": Audit,
     "dead-letter": DeadLetter,
     "label": Label,
     "drift-alert": DriftAlert,
+    "model-event": ModelEvent,
 }
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -49,6 +50,14 @@ def triton_address(project: Project) -> str | NoTriton:
             return NoTriton(obstacle)
         raise
     return NoTriton("Triton is set to 'none'") if address == "none" else address
+
+
+def triton_if_any(project: Project) -> str | None:
+    """None also if no Triton is running, for work that can do without one."""
+    with suppress(RiskstreamError):
+        if isinstance(address := triton_address(project), str):
+            return address
+    return None
 
 
 class Tables:

@@ -1,8 +1,11 @@
 import os
+import uuid
 from contextlib import closing
 
 import pytest
 from hypothesis import settings
+from moto.server import ThreadedMotoServer
+from pyarrow.fs import FileSystem
 
 from tests.support.deployment import Deployment
 from tests.support.services import real_services
@@ -31,3 +34,23 @@ def services(tmp_path_factory):
 def deployment(tmp_path, services):
     with closing(Deployment(tmp_path, services)) as deployment:
         yield deployment
+
+
+@pytest.fixture
+def s3_url(monkeypatch):
+    """A bucket on a local stand-in for S3."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    where = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http"
+    options = f"{where}&region=us-east-1&allow_bucket_creation=true"
+    url = f"s3://user:hush@bucket/{uuid.uuid4().hex}?{options}"
+    files, root = FileSystem.from_uri(url)
+    files.create_dir(root)
+    yield url
+    server.stop()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def location(request, tmp_path):
+    return request.getfixturevalue("s3_url") if request.param == "s3" else str(tmp_path / "store")

@@ -89,3 +89,25 @@ def test_reasons_name_the_live_rules_that_fired_the_most_severe_first(tmp_path):
         ("challenge", [("stretched", False)]),
         ("approve", []),
     ]
+
+
+def test_exploration_lets_a_fixed_share_of_small_score_declines_through(tmp_path):
+    text = PROJECT.replace("merchant: shop", "merchant: shop, card: pan, time: at")
+    policy = policy_of(tmp_path, text + "    exploration: {share: 0.1, max_amount: 50}\n")
+
+    def judged(amount, time_us=0, income=1e6, policy=policy):
+        given = {"amount": amount, "income": income, "time": time_us}
+        columns = {name: np.full(4000, float(value)) for name, value in given.items()}
+        columns |= {
+            name: np.arange(4000).astype(str).astype(object) for name in ("card", "merchant")
+        }
+        return policy.judge(columns, np.full(4000, 0.95))
+
+    passed = judged(50).outcomes == 0
+    assert passed.mean() == pytest.approx(0.1, abs=0.025)
+    assert judged(50).explorable.all()
+    assert ((judged(20, time_us=3600e6).outcomes == 0) == passed).all()  # A retry that day.
+    assert (passed & (judged(50, time_us=86_400e6).outcomes == 0)).mean() < 0.025
+    assert set(judged(50, income=0.5).outcomes[passed]) == {OUTCOMES.index("challenge")}
+    for untouched in (judged(50.01), judged(20, policy=policy_of(tmp_path, text))):
+        assert (set(untouched.outcomes), untouched.explorable.any()) == ({3}, False)

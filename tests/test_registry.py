@@ -49,7 +49,7 @@ def test_only_the_first_version_becomes_champion_unasked(folder):
         ("1/model.onnx", "is not the file that was trained"),
         ("1/booster.ubj", "is not the file that was trained"),
         ("1/manifest.json", "cannot be read"),
-        ("champion.json", "cannot be read"),
+        ("rollout.json", "cannot be read"),
     ],
 )
 def test_a_changed_file_is_refused(folder, file, problem):
@@ -72,3 +72,21 @@ def test_a_model_whose_feature_changed_is_refused_until_retrained(folder, edit, 
 def test_a_new_feature_leaves_the_model_usable(folder):
     write_project(folder, PROJECT + "      halved: amount / 2\n")
     assert model_in_use(folder) == "applications/1"
+
+
+def test_versions_can_live_in_an_object_store(folder, s3_url):
+    shutil.rmtree(folder / "models")
+    write_project(folder, f"models: '{s3_url}'" + PROJECT)
+    run(folder, "train")
+    run(folder, "train")
+    riskstream(folder, "models", "promote", "applications/2", "--force", "--to", "champion")
+    assert model_in_use(folder) == "applications/2"
+    assert not (folder / "models").exists()
+    assert "hush" not in riskstream(folder, "models", "show", "applications/7", status=2).err
+
+
+def test_what_a_crash_left_of_a_version_is_passed_over(folder):
+    (folder / "models/applications/2").mkdir()
+    (folder / "models/applications/2/model.onnx").write_bytes(b"half")
+    assert "applications/3" in run(folder, "train").out
+    assert "applications/2" not in riskstream(folder, "models", "list").out

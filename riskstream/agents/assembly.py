@@ -1,26 +1,28 @@
 """Connecting a worker's agents to their services."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.archiving import AuditAgent, LabelAgent
 from riskstream.agents.deciding import FlowAgent, flow_group
-from riskstream.errors import InputError, ServiceError
-from riskstream.inference.scorer import LocalScorer
-from riskstream.inference.triton import Triton, TritonScorer, open_triton
+from riskstream.agents.serving import FlowServer, ModelLoader
+from riskstream.archive.index import LabelIndex
+from riskstream.archive.store import Archive
+from riskstream.errors import InputError
 from riskstream.keyspace import Keyspace, open_keyspace
 from riskstream.labelling import LabelJoiner
-from riskstream.pipeline.decider import Decider, Serving
-from riskstream.pipeline.live import LivePipeline
-from riskstream.project.model import Project
-from riskstream.registry import Model, Registry
+from riskstream.lease import Lease
+from riskstream.project.model import Project, private_folder
+from riskstream.project.watching import ProjectWatcher
 from riskstream.streams.admin import ensure_topics, start_group_at
 from riskstream.streams.publisher import Publisher
 from riskstream.times import SECOND, format_time
-from riskstream.wiring import NoTriton, Tables, service_address, triton_address
+from riskstream.wiring import Tables, service_address
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ class Chore:
     """Work that is repeated off the decision path."""
 
     name: str
-    work: Callable[[], Awaitable[None]]
+    work: Callable[[], Awaitable[object]]
     every_s: float = 0.1
 
 
@@ -50,7 +52,7 @@ async def _connect(project: Project, resources: AsyncExitStack) -> _Shared:
         raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
     kafka, redis = (service_address(name, project.folder, project) for name in ("kafka", "redis"))
     keyspace = await resources.enter_async_context(open_keyspace(redis, project.name))
-    used = [project.topics[name] for name in ("labels", "decisions", "audit", "dead_letters")]
+    used = [topic for name, topic in project.topics.items() if name != "verdicts"]
     if created := ensure_topics(kafka, [*used, *(flow.topic for flow in project.flows.values())]):
         log.warning("created these topics with the broker's defaults: %s", ", ".join(created))
     shared = _Shared(kafka, keyspace, Tables(project, project.flows.values()), Publisher(kafka))
@@ -62,60 +64,54 @@ async def _connect(project: Project, resources: AsyncExitStack) -> _Shared:
 async def deciding_agents(
     project: Project, resources: AsyncExitStack
 ) -> tuple[list[BatchAgent], list[Chore]]:
-    models = {name: Registry(project.folder, f).champion() for name, f in project.flows.items()}
-    shared = await _connect(project, resources)
-    address = triton_address(project) if any(models.values()) else NoTriton("no flow has a model")
-    triton = (
-        await resources.enter_async_context(open_triton(address))
-        if isinstance(address, str)
-        else address
-    )
+    shared, loader = await _connect(project, resources), ModelLoader(project, resources)
     await _check_card_key(project, shared.keyspace)
     agents: list[BatchAgent] = []
+    servers, watcher = [], ProjectWatcher(project)
     for name, flow in project.flows.items():
-        decider = Decider(project, flow, await _serve(name, models[name], triton))
-        enricher, group = shared.tables.enricher(flow), flow_group(project, flow)
-        pipeline = LivePipeline(project, flow, shared.keyspace, enricher, decider)
-        await pipeline.coverage.report([], [], 0)
-        start_us = flow.start_us
+        servers.append(server := FlowServer(project, flow, shared.keyspace, shared.tables, loader))
+        await server.start()
+        await server.pipeline.coverage.report([], [], 0)
+        start_us, group = flow.start_us, flow_group(project, flow)
         if start_us is not None and start_group_at(shared.kafka, group, flow.topic, start_us):
             log.info("%s: starting from %s", name, format_time(start_us))
-        if flow.mode == "shadow":
-            log.info("%s: in shadow mode; its decisions say not to act on them", name)
-        agents.append(FlowAgent(shared.kafka, project, flow, pipeline, shared.publisher))
-    return agents, [Chore("tables", shared.refresh_tables)]
+        agents.append(FlowAgent(shared.kafka, project, flow, server.pipeline, shared.publisher))
+
+    async def refresh(server: FlowServer) -> None:
+        await server.refresh(watcher.project)
+
+    return agents, [
+        Chore("tables", shared.refresh_tables),
+        Chore("project file", partial(asyncio.to_thread, watcher.refresh), 0.5),
+        *(Chore("models", partial(refresh, server), 1) for server in servers),
+        *(Chore("models", server.mark_in_use, 2) for server in servers),
+    ]
 
 
 async def archiving_agents(
     project: Project, resources: AsyncExitStack
 ) -> tuple[list[BatchAgent], list[Chore]]:
+    # Imported here, so that the deciding process loads none of the statistics.
+    from riskstream.agents.unloading import Unloader
+    from riskstream.agents.watching import DriftAgent
+
     shared = await _connect(project, resources)
+    kafka, keyspace, lease = shared.kafka, shared.keyspace, Lease(shared.keyspace)
+    resources.push_async_callback(lease.release)
     enrichers = {name: shared.tables.enricher(flow) for name, flow in project.flows.items()}
-    joiner = LabelJoiner(project, shared.keyspace, enrichers)
-
-    async def release_lease() -> None:
-        with suppress(ServiceError):
-            await joiner.release()
-
-    resources.push_async_callback(release_lease)
-    agents: list[BatchAgent] = [
-        kind(shared.kafka, project, shared.publisher) for kind in (AuditAgent, LabelAgent)
+    joiner = LabelJoiner(project, keyspace, lease, enrichers)
+    index = LabelIndex(Archive(project.archive), private_folder(project.folder))
+    drift = DriftAgent(
+        ProjectWatcher(project, is_quiet=True), kafka, keyspace, lease, shared.publisher, index
+    )
+    resources.push_async_callback(drift.close)
+    return [kind(kafka, project, shared.publisher) for kind in (AuditAgent, LabelAgent)], [
+        Chore("tables", shared.refresh_tables),
+        Chore("lease", lease.hold, 2),  # Also while a long piece of work is under way.
+        Chore("labels", joiner.catch_up, min(project.archive_every_us / SECOND, 5)),
+        Chore("drift", drift.tick),
+        Chore("unloading", Unloader(project, keyspace, drift, resources).sweep, 3),
     ]
-    joining = Chore("labels", joiner.catch_up, min(project.archive_every_us / SECOND, 5))
-    return agents, [Chore("tables", shared.refresh_tables), joining]
-
-
-async def _serve(flow: str, model: Model | None, triton: Triton | NoTriton) -> Serving | None:
-    if not model:
-        log.info("%s: no model yet, so deciding on its rules", flow)
-        return None
-    if isinstance(triton, NoTriton):
-        log.warning("%s: %s, so model %s runs in this process", flow, triton.why, model.name)
-        return Serving(model, LocalScorer(model, cause="no_triton"))
-    scorer = TritonScorer(triton, model)
-    await scorer.load()
-    log.info("%s: model %s is on Triton at %s", flow, model.name, triton.address)
-    return Serving(model, scorer)
 
 
 async def _check_card_key(project: Project, keyspace: Keyspace) -> None:

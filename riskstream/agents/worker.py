@@ -1,7 +1,7 @@
 """The worker process: runs the agents, reports on them, and drains them on a signal.
 
-Archiving runs in a child process of lower priority. In one interpreter it would compete with
-every decision, and its crash would stop them.
+Archiving, labels and drift run in a child process of lower priority. In one interpreter they
+would compete with every decision, and their crash would stop them.
 """
 
 import asyncio

@@ -1,16 +1,19 @@
 """A local index that brings each label together with its event, whichever came first."""
 
 import sqlite3
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 from riskstream.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.archive.store import EVENT_KINDS, Archive, Kind
 from riskstream.readers.label_reports import LabelReport
 
 _FORMAT = 1
+_MAX_BAD_EVENTS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,15 @@ class Case:
     time_us: int
     declined: bool
     labels: list[LabelReport]
+
+
+class BadEvent(NamedTuple):
+    time_us: float
+    model: str | None
+    score: float | None
+    outcome: str
+    went_through: bool
+    owner: str
 
 
 class LabelIndex:
@@ -93,6 +105,24 @@ class LabelIndex:
     def settle(self, cases: list[Case]) -> None:
         with self._db as db:
             db.executemany("DELETE FROM pending WHERE key = ?", [(case.key,) for case in cases])
+
+    def set_bad(self, flow: str, events: Mapping[int, BadEvent | None]) -> None:
+        """By key. None is for an event that is no longer bad."""
+        with self._db as db:
+            db.executemany("DELETE FROM bad_events WHERE key = ?", [(key,) for key in events])
+            db.executemany(
+                "INSERT INTO bad_events VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                [(key, flow, *event) for key, event in events.items() if event],
+            )
+
+    def bad_events(self, flow: str) -> list[BadEvent]:
+        """The latest, if there are too many."""
+        rows = self._db.execute(
+            "SELECT time, model, score, outcome, went_through, owner FROM bad_events "
+            "WHERE flow = ? ORDER BY time DESC LIMIT ?",
+            [flow, _MAX_BAD_EVENTS],
+        )
+        return list(map(BadEvent._make, rows))
 
     def close(self) -> None:
         self._db.close()

@@ -10,3 +10,8 @@ CREATE TABLE IF NOT EXISTS labels (
 CREATE INDEX IF NOT EXISTS labels_by_key ON labels (key);
 -- Events whose marks in Redis are out of date.
 CREATE TABLE IF NOT EXISTS pending (key INTEGER PRIMARY KEY, flow TEXT);
+-- The decided events whose label in effect is bad.
+CREATE TABLE IF NOT EXISTS bad_events (
+    key INTEGER PRIMARY KEY, flow TEXT, time REAL, model TEXT, score REAL, outcome TEXT,
+    went_through INTEGER, owner TEXT
+);

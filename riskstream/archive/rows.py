@@ -28,6 +28,7 @@ class _Decision(Struct, gc=False):
     decided_at: _Moment
     outcome: str
     score: float | None
+    model: str | None
     mode: str
 
 
@@ -51,7 +52,7 @@ def audit_row(record: bytes, partition: int, offset: int) -> tuple[Any, ...]:
     )
     return (
         *(archive_key(d.flow, d.event_id), d.flow, d.event_id, d.event_time, valid, declined),
-        *(bytes(audit.event).decode(), d.decided_at, d.outcome, d.score),
+        *(bytes(audit.event).decode(), d.decided_at, d.outcome, d.score, d.model),
         *(partition, offset, record.decode()),
     )
 

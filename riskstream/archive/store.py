@@ -4,21 +4,15 @@ Files never change. Writing the same rows again gives the same file; rows that a
 appear in two files are counted once by every reader.
 """
 
-import os
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
-from riskstream.errors import InputError, ServiceError
-from riskstream.keyspace import without_password
 from riskstream.records import record_key
+from riskstream.storage import Storage
 from riskstream.times import format_time, now_us
 
 Kind = Literal["audit", "backfill", "labels"]
@@ -39,6 +33,7 @@ SCHEMAS: dict[Kind, pa.Schema] = {
             ("decided_at", _TIME),
             ("outcome", pa.string()),
             ("score", pa.float64()),
+            ("model", pa.string()),
             ("partition", pa.int32()),
             ("offset", pa.int64()),
             ("record", pa.string()),
@@ -66,16 +61,8 @@ def archive_key(flow: str, event_id: str) -> int:
 class Archive:
     def __init__(self, location: str) -> None:
         """`location` is a folder, or a URL such as s3://bucket/prefix."""
-        self.name = without_password(location) if "://" in location else location
-        try:
-            self._files, root = (
-                fs.FileSystem.from_uri(location)
-                if "://" in location
-                else (fs.LocalFileSystem(), str(Path(location).resolve()))
-            )
-        except (pa.ArrowException, OSError):
-            raise InputError(f"the archive at {self.name} cannot be opened") from None
-        self._root = f"{root.rstrip('/')}/v1"
+        self._storage = Storage(location, "the archive", "v1")
+        self.name = self._storage.name
 
     def write(self, kind: Kind, rows: Sequence[tuple[Any, ...]]) -> None:
         """Each row has the values of the kind's schema. Times are microseconds or RFC 3339."""
@@ -89,58 +76,30 @@ class Archive:
         buffer = pa.BufferOutputStream()
         table = pa.Table.from_arrays(columns, schema=schema)
         pq.write_table(table, buffer, compression="zstd", row_group_size=10_000)
-        content = buffer.getvalue()
-        folder = f"{self._root}/{kind}/day={format_time(now_us())[:10]}"
-        path = f"{folder}/{blake2b(content, digest_size=12).hexdigest()}.parquet"
-        with self._errors():
-            if isinstance(self._files, fs.LocalFileSystem):
-                _write_durably(Path(path), content)
-            else:  # An object appears whole or not at all.
-                with self._files.open_output_stream(path) as stream:
-                    stream.write(content)
+        content, day = buffer.getvalue().to_pybytes(), format_time(now_us())[:10]
+        name = blake2b(content, digest_size=12).hexdigest()
+        self._storage.write(f"{kind}/day={day}/{name}.parquet", content)
 
     def files(self, kind: Kind, since_day: str = "") -> list[str]:
         """Names relative to the archive, the earliest written first."""
-        with self._errors():
-            days = self._list(f"{self._root}/{kind}")
-            recent = [d.path for d in days if d.base_name >= f"day={since_day}" and not d.is_file]
-            found = [f for day in recent for f in self._list(day) if f.extension == "parquet"]
-        found.sort(key=lambda file: (file.mtime_ns or 0, file.path))
-        return [file.path.removeprefix(f"{self._root}/") for file in found]
+        days = (day.base_name for day in self._storage.entries(kind) if not day.is_file)
+        found = [
+            (file.mtime_ns or 0, f"{kind}/{day}/{file.base_name}")
+            for day in days
+            if day >= f"day={since_day}"
+            for file in self._storage.entries(f"{kind}/{day}")
+            if file.extension == "parquet"
+        ]
+        return [name for _, name in sorted(found)]
 
-    def read(self, name: str, columns: Iterable[str], **allowed: Iterable[object]) -> list[Any]:
+    def table(self, name: str, columns: Iterable[str], **allowed: Iterable[object]) -> pa.Table:
         """The rows whose named columns have an allowed value. Times are microseconds."""
         filters = [(column, "in", list(values)) for column, values in allowed.items()]
-        with self._errors(name), self._files.open_input_file(f"{self._root}/{name}") as file:
+        with self._storage.opened(name) as file:
             table = pq.read_table(file, columns=list(columns), filters=filters or None)
-        plain = (c.cast(pa.int64()) if c.type == _TIME else c for c in table.columns)
-        return list(zip(*(column.to_pylist() for column in plain), strict=True))
+        plain = [c.cast(pa.int64()) if c.type == _TIME else c for c in table.columns]
+        return pa.table(plain, table.column_names)
 
-    def _list(self, folder: str) -> list[fs.FileInfo]:
-        return list(self._files.get_file_info(fs.FileSelector(folder, allow_not_found=True)))
-
-    @contextmanager
-    def _errors(self, name: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pa.ArrowException) as error:
-            problem = f"{name}: {error}" if name else error
-            raise ServiceError("the archive", self.name, problem) from None
-
-
-def _write_durably(file: Path, content: pa.Buffer) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    def read(self, name: str, columns: Iterable[str], **allowed: Iterable[object]) -> list[Any]:
+        table = self.table(name, columns, **allowed)
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

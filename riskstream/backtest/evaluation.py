@@ -18,7 +18,8 @@ from riskstream.readers.events import Events
 from riskstream.readers.history import History
 from riskstream.readers.labels import BAD, GOOD
 from riskstream.records import OUTCOMES, Outcome
-from riskstream.registry import MisfitError, Model, Registry, misfit
+from riskstream.registry.model import MisfitError, Model, misfit
+from riskstream.registry.versions import Registry
 from riskstream.replay.loading import load_history, with_features
 from riskstream.replay.models import local_decider, train_on
 from riskstream.telemetry import note
@@ -175,7 +176,7 @@ def _usable_champion(
     project: Project, flow: Flow, history: History, request: Request
 ) -> Model | None:
     try:
-        model = Registry(project.folder, flow).champion()
+        model = Registry(project, flow).champion()
     except MisfitError:
         note("the champion's inputs have changed, so a model is trained for this backtest")
         return None

@@ -4,9 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from riskstream.columns import Column, Integers, Mask, Numbers, number_distinct
-from riskstream.training.metrics import Curve
-
-_RESAMPLES = 200
+from riskstream.training.metrics import resampled_curves
 
 
 class Tally(Struct):
@@ -48,16 +46,8 @@ def customer_numbers(owners: Column | None, size: int) -> Integers:
 
 
 def average_precision_interval(scores: Numbers, is_bad: Mask, customers: Integers) -> list[float]:
-    """95%, resampling whole customers: one card's frauds are not independent of each other."""
-    random, results = np.random.default_rng(0), []
-    # Only the order against bad events matters, so good ones between two of those can be pooled.
-    cuts = np.unique(scores[is_bad])
-    places = len(cuts) - np.searchsorted(cuts, scores, side="right")
-    for _ in range(_RESAMPLES):
-        weights = random.poisson(1, customers.max() + 1)[customers]
-        bad, good = (np.bincount(places, weights * side).cumsum() for side in (is_bad, ~is_bad))
-        if bad[-1]:
-            results.append(Curve(cuts, bad, good).average_precision())
+    """95%, resampling whole customers."""
+    results = [curve.average_precision() for curve in resampled_curves(scores, is_bad, customers)]
     return [round(float(bound), 4) for bound in np.percentile(results, [2.5, 97.5])]
 
 

@@ -15,6 +15,7 @@ from riskstream.cli.options import (
     Output,
     Source,
     Until,
+    login,
     open_flow,
     period,
 )
@@ -151,7 +152,7 @@ def train(
     labels: Labels = None,
     model: Annotated[Literal["trees"], typer.Option(help="The kind of model.")] = "trees",
     champion: Annotated[
-        bool, typer.Option("--champion", help="Use this version from now on, even if there is one.")
+        bool, typer.Option("--champion", help="Put it in use at once, with no gate.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -159,26 +160,28 @@ def train(
     import msgspec
 
     from riskstream.cli.output import print_json
-    from riskstream.registry import Registry
+    from riskstream.lifecycle.attachments import train_and_register
+    from riskstream.registry.versions import Registry
     from riskstream.replay.loading import load_history, with_features
-    from riskstream.replay.models import train_on
 
     project, flow = open_flow(context, flow_name)
-    times, registry = period(project, start, end), Registry(project.folder, flow)
+    times, registry = period(project, start, end), Registry(project, flow)
     history = load_history(project, flow, source, labels)
     rows = history.rows_between(*times)
-    trained = train_on(flow, with_features(project, flow, history), rows, Path(source).name)
-    trained = registry.register(trained, as_champion=champion)
-    manifest, is_champion = (
-        trained.manifest,
-        registry.champion_version() == trained.manifest.version,
-    )
+    history = with_features(project, flow, history)
+    trained = train_and_register(project, flow, history, rows, Path(source).name, champion, login())
+    manifest = trained.manifest
+    is_champion = registry.journal.state().champion == manifest.version
     if as_json:
         facts = msgspec.to_builtins(manifest) | {"inputs": [item.name for item in manifest.inputs]}
         print_json({"model": trained.name, "champion": is_champion, **facts})
         return
     training, metrics = manifest.training, manifest.metrics
-    role = "the champion" if is_champion else "not in use; --champion would make it the champion"
+    role = (
+        "the champion"
+        if is_champion
+        else f"not in use; see riskstream models promote {trained.name}"
+    )
     print(
         f"Registered {trained.name}: {role}.\n"
         f"  trained on  {training.events:,} events ({training.bad:,} bad), "
@@ -204,14 +207,14 @@ def score(
     import pyarrow as pa
 
     from riskstream.cli.output import DECISION_SCHEMA, check_target, output_format, write_tables
-    from riskstream.registry import Registry
+    from riskstream.registry.versions import Registry
     from riskstream.replay.loading import load_history, with_features
     from riskstream.replay.models import decide_events
 
     project, flow = open_flow(context, flow_name)
     form, times = output_format(output, "jsonl"), period(project, start, end)
     check_target(output, source, labels)
-    if not (model := Registry(project.folder, flow).champion()):
+    if not (model := Registry(project, flow).champion()):
         note(f"{flow.name} has no model yet, so its rules alone decide")
     history = load_history(project, flow, source, labels)
     rows = history.rows_between(*times)

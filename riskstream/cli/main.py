@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from riskstream import __version__
-from riskstream.cli import files, services
+from riskstream.cli import drift, files, models, services
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.telemetry import console, printable
 
@@ -22,10 +22,11 @@ app = typer.Typer(
 )
 app.command(rich_help_panel="Start")(services.demo)
 app.command(rich_help_panel="Start")(files.init)
-for _command in (files.features, files.train, files.score, files.backtest):
+for _command in (files.features, files.train, files.score, files.backtest, drift.drift):
     app.command(rich_help_panel="On files, with no service")(_command)
 for _live in (services.worker, services.send, services.tail, services.backfill):
     app.command(rich_help_panel="On Kafka, Redis and Triton")(_live)
+app.add_typer(models.models, name="models", rich_help_panel="On Kafka, Redis and Triton")
 app.add_typer(services.stack, name="stack", rich_help_panel="On Kafka, Redis and Triton")
 
 
@@ -52,6 +53,7 @@ def _choose_project(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spinning starves a busy machine.
     try:
         app(prog_name="riskstream")
     except RiskstreamError as error:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,6 +42,14 @@ Labels = Annotated[
     typer.Option("--labels", metavar="FILE", help="A chargeback export, joined by event id."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+
+def login() -> str:
+    """Whom the journal names for a step that was taken by hand."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number with no name.
+        return "a person"
 
 
 def open_flow(context: typer.Context, name: str) -> tuple["Project", "Flow"]:

@@ -96,7 +96,7 @@ def worker(
     ] = None,
     only: Annotated[
         Literal["decide", "archive"] | None,
-        typer.Option(help="By default it decides, and a child process archives and joins labels."),
+        typer.Option(help="By default it decides, and a child process archives and watches drift."),
     ] = None,
     with_parent: Annotated[bool, typer.Option("--with-parent", hidden=True)] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log the libraries too.")] = False,
@@ -207,14 +207,16 @@ def backfill(
 
 def demo(
     seed: Annotated[int, typer.Option(min=0, help="Chooses the simulated traffic.")] = 7,
-    seconds: Annotated[float, typer.Option(min=1, max=600, help="How long to stream.")] = 15,
+    seconds: Annotated[
+        float, typer.Option(min=1, max=600, help="How long to stream before traffic shifts.")
+    ] = 10,
     folder: Annotated[
         Path | None,
         typer.Option("--dir", metavar="DIR", help="Keep the project in this new folder."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate traffic, train on it, and decide it live on real Kafka, Redis and Triton."""
+    """Decide simulated traffic on real Kafka, Redis and Triton, and retrain when it shifts."""
     from riskstream.cli.output import print_json
     from riskstream.demo.story import run_demo
     from riskstream.demo.view import print_summary

@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from riskstream.demo.chronicle import Loop
 from riskstream.records import Audit, Decision
 from riskstream.telemetry import console, note
 from riskstream.times import now_us
@@ -36,6 +37,7 @@ class Summary(msgspec.Struct):
     latency_ms: dict[str, float]
     """From the broker's timestamp on the event until its audit record was read back."""
     examples: list[Decision]
+    loop: Loop
 
 
 class Scoreboard:
@@ -79,12 +81,14 @@ class Scoreboard:
             table.add_row(*facts, Text(outcome, _COLOURS[outcome]), Text(reason, no_wrap=True))
         return Group(Text(f"    {self.decided:,} of {self.expected:,} decided"), table)
 
-    def summary(self) -> Summary:
+    def of(self, flow: str) -> list[Decision]:
+        return [decision for decision in self._decisions.values() if decision.flow == flow]
+
+    def summary(self, loop: Loop) -> Summary:
         flows, examples = {}, []
-        for flow, bad in self._bad_ids.items():
-            stopped = [
-                d for d in self._decisions.values() if d.flow == flow and d.outcome != "approve"
-            ]
+        for flow, bad_ids in self._bad_ids.items():
+            bad = bad_ids.intersection(decision.event_id for decision in self.of(flow))
+            stopped = [decision for decision in self.of(flow) if decision.outcome != "approve"]
             caught = sum(decision.event_id in bad for decision in stopped)
             flows[flow] = FlowSummary(
                 dict(self._outcomes[flow]), len(bad), caught, len(stopped) - caught
@@ -97,7 +101,7 @@ class Scoreboard:
         latency = {
             f"p{p}": round(float(np.percentile(self._latencies_ms, p)), 1) for p in (50, 95, 99)
         }
-        return Summary(flows, dict(tiers), latency, examples)
+        return Summary(flows, dict(tiers), latency, examples, loop)
 
 
 def _cells(audit: Audit) -> list[str]:
@@ -140,4 +144,12 @@ def print_summary(summary: Summary) -> None:
         )
         for reason in decision.reasons:
             out.print(f"  - {reason.text}", soft_wrap=True)
-    out.print("\nThe traffic is simulated. For your own: riskstream init transactions FILE")
+    table = Table("Payments", "Model", box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in ("Events", "Bad stopped", "Average precision"):
+        table.add_column(title, justify="right")
+    for phase in summary.loop.phases:
+        quality = "" if phase.average_precision is None else f"{phase.average_precision:.2f}"
+        stopped = f"{phase.bad_stopped} of {phase.bad}"
+        table.add_row(phase.name, phase.model, f"{phase.events:,}", stopped, quality)
+    out.print(table)
+    out.print("The traffic is simulated. For your own: riskstream init transactions FILE")

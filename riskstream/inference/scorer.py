@@ -6,7 +6,8 @@ import numpy as np
 import onnxruntime
 
 from riskstream.columns import Numbers
-from riskstream.registry import ONNX_FILE, Matrix, Model
+from riskstream.errors import InputError
+from riskstream.registry.model import ONNX_FILE, Matrix, Model
 
 INPUT, OUTPUT = "inputs", "score"
 
@@ -27,9 +28,12 @@ class LocalScorer:
         options = onnxruntime.SessionOptions()
         # More threads would add the trees in another order, and change the last digit.
         options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            model.files[ONNX_FILE], options, providers=["CPUExecutionProvider"]
-        )
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.files[ONNX_FILE], options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors have no common class.
+            raise InputError(f"model {model.name}: {ONNX_FILE} does not load: {error}") from None
 
     def run(self, matrix: Matrix) -> Numbers:
         return np.asarray(self._session.run([OUTPUT], {INPUT: matrix})[0][:, 0], np.float64)

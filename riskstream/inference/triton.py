@@ -1,6 +1,7 @@
 """Scoring on Triton over gRPC."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -13,17 +14,21 @@ from tritonclient.utils import InferenceServerException
 from riskstream.columns import Numbers
 from riskstream.errors import ServiceError
 from riskstream.inference.scorer import INPUT, OUTPUT
-from riskstream.registry import ONNX_FILE, Matrix, Model
+from riskstream.registry.model import ONNX_FILE, Matrix, Model
 
 MAX_BATCH = 4096
 _TIMEOUT_S = 5
 _LOAD_TIMEOUT_S = 120
 
 
-def served_name(model: Model) -> str:
+class RefusalError(ServiceError):
+    """Triton answered, and would not load or run the model."""
+
+
+def served_name(project: str, model: Model) -> str:
     """One Triton model per version, named by its content, so a name never changes meaning."""
     manifest = model.manifest
-    return f"riskstream-{manifest.flow}-{manifest.version}-{manifest.sha256[ONNX_FILE][:12]}"
+    return f"{project}-{manifest.flow}-{manifest.version}-{manifest.sha256[ONNX_FILE][:12]}"
 
 
 def model_config(model: Model) -> dict[str, Any]:
@@ -43,17 +48,30 @@ def _triton_errors(address: str) -> Iterator[None]:
     try:
         yield
     except InferenceServerException as error:
-        down = error.status() in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED")
-        raise ServiceError("Triton", address, "no answer" if down else error.message()) from None
+        if error.status() in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED"):
+            raise ServiceError("Triton", address, "no answer") from None
+        raise RefusalError("Triton", address, error.message()) from None
 
 
 class Triton:
-    def __init__(self, client: InferenceServerClient, address: str) -> None:
-        self.client, self.address = client, address
+    def __init__(self, client: InferenceServerClient, address: str, project: str) -> None:
+        self.client, self.address, self.project = client, address, project
+
+    async def loaded(self, flow: str) -> dict[str, int]:
+        """The names of the flow's models that are in memory, with their versions."""
+        with _triton_errors(self.address):
+            index = await self.client.get_model_repository_index(client_timeout=_TIMEOUT_S)
+        pattern = re.escape(f"{self.project}-{flow}-") + r"([0-9]+)-[0-9a-f]{12}"
+        ready = (re.fullmatch(pattern, m.name) for m in index.models if m.state == "READY")
+        return {match[0]: int(match[1]) for match in ready if match}
+
+    async def unload(self, name: str) -> None:
+        with _triton_errors(self.address):
+            await self.client.unload_model(name, client_timeout=_LOAD_TIMEOUT_S)
 
 
 @asynccontextmanager
-async def open_triton(address: str) -> AsyncIterator[Triton]:
+async def open_triton(address: str, project: str, check: bool = True) -> AsyncIterator[Triton]:
     options = [
         ("grpc.max_send_message_length", -1),
         ("grpc.max_receive_message_length", -1),
@@ -62,9 +80,10 @@ async def open_triton(address: str) -> AsyncIterator[Triton]:
     ]
     client = InferenceServerClient(address, channel_args=options)
     try:
-        with _triton_errors(address):
-            await client.is_server_live(client_timeout=_TIMEOUT_S)
-        yield Triton(client, address)
+        if check:
+            with _triton_errors(address):
+                await client.is_server_live(client_timeout=_TIMEOUT_S)
+        yield Triton(client, address, project)
     finally:
         await client.close()
 
@@ -75,7 +94,7 @@ class TritonScorer:
 
     def __init__(self, triton: Triton, model: Model) -> None:
         self._client, self._address = triton.client, triton.address
-        self._model, self._name = model, served_name(model)
+        self._model, self._name = model, served_name(triton.project, model)
 
     async def load(self) -> None:
         """Uploads the model unless Triton has it, so the two need share no disk."""
@@ -105,5 +124,5 @@ class TritonScorer:
         except (ValueError, AttributeError):
             scores = np.array([np.nan])
         if not ((scores >= 0) & (scores <= 1)).all():
-            raise ServiceError("Triton", self._address, f"{self._name} returned no probabilities")
+            raise RefusalError("Triton", self._address, f"{self._name} returned no probabilities")
         return scores

@@ -53,3 +53,4 @@ class Ruling(Struct, array_like=True, gc=False):
     """Each failed rule with its cause: the place of the term that was missing, or a text."""
     drivers: list[tuple[int, int]] | None = None
     """The terms that raised the score most, in ten-thousandths of log-odds."""
+    propensity: float | None = None

@@ -93,6 +93,10 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
         lines += _section("labels", labels + ["blank: unknown"] * guess.blank_is_unknown)
     delay = "7d" if kind == "payments" else "180d"
     lines.append(f"label_delay: {delay}  # When a label that has no time of its own became known.")
+    if kind == "payments":
+        lines.append(
+            "# label_maturity: 30d  # From this age, a payment with no label counts as good."
+        )
     # Labels can also come from an export or the topic, so these features need no label column.
     features = default_features(kind, [*guess.roles, "label"])
     if taken := {line.partition(":")[0] for line in features} & guess.fields.keys():
@@ -107,6 +111,13 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
         ["review: auto", "decline: auto"],
         "The score from which each outcome applies. auto is what train proposed for the model.",
     )
+    lines += [
+        "",
+        "# Lasting drift retrains the model. A challenger waits in shadow until you promote it.",
+        "# drift: {false_alerts_a_month: 1}",
+        "# retraining: {after: 1d, cooldown: 7d}",
+        "# rollout: {promotion: automatic}",
+    ]
     example = "# - {name: high_score, when: score > 0.9, then: decline, reason: Very high risk}"
     return lines + _section("rules", default_rules(kind, guess.roles) or [example])
 

@@ -18,7 +18,7 @@ from riskstream.project.features import digest
 from riskstream.project.model import Flow, Project
 from riskstream.readers.events import Events, fingerprints
 from riskstream.records import OUTCOMES, Timings
-from riskstream.registry import Matrix, Model, encode_inputs
+from riskstream.registry.model import Matrix, Model, encode_inputs
 from riskstream.times import now_us
 
 MAX_DRIVERS = 4
@@ -29,6 +29,7 @@ INVALID_EVENT = "invalid_event"
 class Serving:
     model: Model
     scorer: Scorer
+    explainer: Explainer
 
 
 class Stopwatch:
@@ -52,7 +53,6 @@ def claims_of(project: Project, flow: Flow, events: Events) -> list[bytes]:
 class Decider:
     def __init__(self, project: Project, flow: Flow, serving: Serving | None) -> None:
         self._flow, self._serving = flow, serving
-        self._explainer = Explainer(serving.model) if serving else None
         self.policy = Policy(project, flow, serving.model.manifest.thresholds if serving else {})
         terms = [
             TermNote(name, term.description, term.kind is Kind.TRUTH)
@@ -105,10 +105,10 @@ class Decider:
         self, matrix: Matrix, judgement: Judgement
     ) -> dict[int, list[tuple[int, int]]]:
         rows = np.flatnonzero(judgement.by_score)
-        if not self._serving or not self._explainer or not len(rows):
+        if not self._serving or not len(rows):
             return {}
         # In a thread, since a batch full of declines would hold up the other flows.
-        shares = await asyncio.to_thread(self._explainer.contributions, matrix[rows])
+        shares = await asyncio.to_thread(self._serving.explainer.contributions, matrix[rows])
         shares = np.round(shares[:, :-1] * 10_000).astype(np.int64)
         places = [self._places[item.name] for item in self._serving.model.manifest.inputs]
         largest = np.argsort(-shares, axis=1, kind="stable")[:, :MAX_DRIVERS]
@@ -134,6 +134,9 @@ class Decider:
             rulings[row].fired = fired
         for row, failed in judgement.failed.items():
             rulings[row].failed = [(rule, self._missing.get(why, why)) for rule, why in failed]
+        if exploration := self._flow.exploration:
+            for row in np.flatnonzero(judgement.explorable).tolist():
+                rulings[row].propensity = exploration.share
         return rulings
 
 

@@ -16,6 +16,7 @@ from riskstream.ledger.store import Claims, Ledger
 from riskstream.pipeline.decider import Decider, Stopwatch, claims_of
 from riskstream.pipeline.parsing import Message, Parsed, Rejection, parse, sent_us
 from riskstream.pipeline.rendering import render, rule_results
+from riskstream.pipeline.split import Split
 from riskstream.project.model import Flow, Project
 from riskstream.readers.history import CONFLICT
 from riskstream.readers.messages import redact, visible_paths
@@ -35,13 +36,24 @@ class Answers:
 
 class LivePipeline:
     def __init__(
-        self, project: Project, flow: Flow, keyspace: Keyspace, enricher: Enricher, decider: Decider
+        self,
+        project: Project,
+        flow: Flow,
+        keyspace: Keyspace,
+        enricher: Enricher,
+        decider: Decider | Split,
     ) -> None:
-        self._project, self._flow, self._enricher, self._decider = project, flow, enricher, decider
         self._ledger = Ledger(keyspace, flow.name, project.ledger_retention_us)
-        self._ledger.contexts.update(decider.contexts)
+        self.use(project, flow, enricher, decider)
         self.windows = OnlineWindows(keyspace, flow)
         self.coverage = Coverage(keyspace, flow, self.windows.cutoffs_us)
+
+    def use(
+        self, project: Project, flow: Flow, enricher: Enricher, decider: Decider | Split
+    ) -> None:
+        """Takes up other models or another policy. The fields and features must be the same."""
+        self._project, self._flow, self._enricher, self._decider = project, flow, enricher, decider
+        self._ledger.contexts.update(decider.contexts)
 
     async def process(self, messages: Sequence[Message]) -> Answers:
         """It can fail at any step and be run again, by any worker, with the same result."""
@@ -67,9 +79,11 @@ class LivePipeline:
         rulings = {n: self._decider.decide_invalid(claims[n]) for n in rows if n in parsed.invalid}
         if valid := [row for row in rows if row not in parsed.invalid]:
             events = parsed.events.take(valid)
-            events = self._enricher.after_windows(events, await self.windows.update(events))
+            windows = await self.windows.update(events)
+            # Nothing is awaited between these, so a reload cannot mix two versions of a list.
+            events, decider = self._enricher.after_windows(events, windows), self._decider
             watch.timings.features_ms = watch.lap()
-            decided = await self._decider.decide(events, [claims[row] for row in valid], watch)
+            decided = await decider.decide(events, [claims[row] for row in valid], watch)
             rulings.update(zip(valid, decided, strict=True))
             if self._flow.windows:
                 times_us = events.columns["time"]
@@ -107,6 +121,7 @@ class LivePipeline:
                 repeat=digest not in fresh,
                 source=Source(message.topic, message.partition, message.offset, sent_at),
                 timings=timings,
+                propensity=ruling.propensity,
             )
             fresh.discard(digest)
             answers.outputs.append((topics["decisions"], key, _encode(decision)))

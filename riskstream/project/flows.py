@@ -21,11 +21,14 @@ from riskstream.project.settings import Setting
 from riskstream.records import OUTCOMES, Mode, Outcome
 from riskstream.times import now_us, parse_moment
 
-_KEYS = (
-    *("kind", "topic", "mode", "start", "on_invalid", "deadline", "lateness", "accept", "secrets"),
-    *("roles", "fields", "labels", "label_delay", "label_maturity"),
-    *("features", "model", "thresholds", "rules"),
+RELOADED_KEYS = (
+    *("mode", "deadline", "model", "thresholds", "rules"),
     *("drift", "retraining", "rollout", "exploration"),
+)
+_KEYS = (
+    *("kind", "topic", "start", "on_invalid", "lateness", "accept", "secrets"),
+    *("roles", "fields", "labels", "label_delay", "label_maturity", "features"),
+    *RELOADED_KEYS,
 )
 
 

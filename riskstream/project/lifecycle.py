@@ -19,6 +19,7 @@ class Retraining:
     cooldown_us: int
     history_us: int
     min_bad: int
+    """Customers, not events: one card's burst of fraud teaches little more than one payment."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ def read_retraining(setting: Setting, is_credit: bool) -> Retraining:
         after_us=None if _is_off(after) else after.duration("1d", least="1m"),
         every_us=None if not every or _is_off(every) else every.duration(None, least="1h"),
         cooldown_us=setting["cooldown"].duration("7d"),
-        history_us=setting["history"].duration("1460d" if is_credit else "90d", least="1d"),
-        min_bad=int(_number(setting["min_bad"], 50, 20, 1e6)),
+        history_us=setting["history"].duration("1460d" if is_credit else "180d", least="1d"),
+        min_bad=int(_number(setting["min_bad"], 50, 10, 1e6)),
     )
 
 

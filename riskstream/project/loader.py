@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from riskstream.errors import InputError
 from riskstream.privacy import load_card_hasher
 from riskstream.project.fields import read_fields, read_origins
-from riskstream.project.flows import read_flow
+from riskstream.project.flows import RELOADED_KEYS, read_flow
 from riskstream.project.model import (
     DEFAULT_TOPICS,
     FILE_NAME,
@@ -67,8 +67,14 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
         archive=_location(archive["path"].optional_text() or "archive", folder),
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         lists={n: _read_list(n, entry, folder) for n, entry in root["lists"].entries().items()},
+        list_files=tuple(
+            folder / entry["file"].text()
+            for entry in root["lists"].entries().values()
+            if entry.is_mapping
+        ),
         tables=tables,
         flows={},
+        fixed={},
         hash_card=load_card_hasher(lambda: private_folder(folder) / "card.key"),
     )
     flows = {n: read_flow(n, entry, project) for n, entry in root["flows"].entries().items()}
@@ -78,7 +84,14 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
     for flow in flows.values():
         if flow.topic in project.topics.values():
             root["flows"][flow.name].fail(f"'{flow.topic}' is the topic of another kind of record")
-    return replace(project, flows=flows)
+    return replace(project, flows=flows, fixed=_fixed_settings(root))
+
+
+def _fixed_settings(root: Setting) -> dict[str, str]:
+    settings = [entry for key, entry in root.entries().items() if key not in ("lists", "flows")]
+    for flow in root["flows"].entries().values():
+        settings += [entry for key, entry in flow.entries().items() if key not in RELOADED_KEYS]
+    return {"flows": str(sorted(root["flows"].entries()))} | {s.key: s.source() for s in settings}
 
 
 def _location(text: str, folder: Path) -> str:

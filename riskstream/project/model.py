@@ -240,8 +240,11 @@ class Project:
     archive: str
     archive_every_us: int
     lists: Mapping[str, frozenset[str]]
+    list_files: tuple[Path, ...]
     tables: Mapping[str, Table]
     flows: Mapping[str, Flow]
+    fixed: Mapping[str, str]
+    """The settings that a running worker cannot change, as written, by key."""
     hash_card: CardHasher
 
     def flow(self, name: str) -> Flow:

@@ -93,6 +93,14 @@ class Setting:
         elif self:
             yield self
 
+    def source(self) -> str:
+        """The value as written, without comments or layout."""
+        if self.is_mapping:
+            return str([(key, child.source()) for key, child in self.entries().items()])
+        if isinstance(self.node, yaml.SequenceNode):
+            return str([item.source() for item in self])
+        return str(self.node.value) if self and self.node else ""
+
     def text(self) -> str:
         if not self or self.node is None:
             self.fail("it is required")

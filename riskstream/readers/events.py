@@ -9,7 +9,7 @@ import numpy as np
 
 from riskstream.columns import Column, Columns, Integers
 from riskstream.expressions.values import Kind
-from riskstream.project.model import Term
+from riskstream.project.model import Flow, Term
 from riskstream.records import Value
 from riskstream.times import format_times
 
@@ -55,6 +55,13 @@ class Events:
     def concatenate(parts: Sequence["Events"]) -> "Events":
         columns = {n: np.concatenate([p.columns[n] for p in parts]) for n in parts[0].columns}
         return Events([event_id for part in parts for event_id in part.ids], columns)
+
+
+def owners_of(flow: Flow, events: Events) -> list[str]:
+    """Each event's card or applicant. An event without one stands for itself."""
+    if (name := flow.partition_field) is None:
+        return events.ids
+    return [owner or id_ for owner, id_ in zip(events.columns[name], events.ids, strict=True)]
 
 
 def as_values(column: Column, kind: Kind) -> Sequence[Value]:

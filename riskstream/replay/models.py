@@ -7,6 +7,7 @@ import numpy as np
 
 from riskstream.columns import Integers
 from riskstream.errors import InputError
+from riskstream.inference.explainer import Explainer
 from riskstream.inference.scorer import LocalScorer
 from riskstream.pipeline.decider import Decider, Serving, Stopwatch, claims_of
 from riskstream.pipeline.rendering import render
@@ -15,29 +16,37 @@ from riskstream.readers.events import Events
 from riskstream.readers.history import History
 from riskstream.readers.labels import BAD, UNKNOWN
 from riskstream.records import Decision
-from riskstream.registry import Model
+from riskstream.registry.model import Model
 from riskstream.telemetry import note, progress
+from riskstream.training.lesson import Lesson
 
 _BATCH = 10_000
+
+
+def lesson_of(
+    flow: Flow, history: History, rows: Integers, source: str, as_of_us: float | None = None
+) -> Lesson:
+    """Leaves out the events that are not known to be good or bad."""
+    if not len(history.versions.event):
+        raise InputError(f"{source} has no labels; map the flow's label role, or pass --labels")
+    states = history.fair_states(flow, as_of_us)[rows]
+    if unknown := int((states == UNKNOWN).sum()):
+        note(f"{unknown:,} events are left out, as unlabelled or too recent to judge")
+    known = states != UNKNOWN
+    return Lesson.of(flow, history.events.take(rows[known]), states[known] == BAD)
 
 
 def train_on(
     flow: Flow, history: History, rows: Integers, source: str, as_of_us: float | None = None
 ) -> Model:
-    """Leaves out the events that are not known to be good or bad."""
     from riskstream.training.trees import train_trees
 
-    if not len(history.versions.event):
-        raise InputError(f"{source} has no labels; map the flow's label role, or pass --labels")
-    states = history.fair_states(flow, as_of_us)[rows]
-    if unknown := int((states == UNKNOWN).sum()):
-        note(f"{unknown:,} events are left out of training, as unlabelled or too recent to judge")
-    known = states != UNKNOWN
-    return train_trees(flow, history.events.take(rows[known]), states[known] == BAD, source)
+    return train_trees(flow, lesson_of(flow, history, rows, source, as_of_us), source)
 
 
 def local_decider(project: Project, flow: Flow, model: Model | None) -> Decider:
-    return Decider(project, flow, Serving(model, LocalScorer(model)) if model else None)
+    serving = Serving(model, LocalScorer(model), Explainer(model)) if model else None
+    return Decider(project, flow, serving)
 
 
 def decide_events(

@@ -1,10 +1,10 @@
-"""Fraudulent payments. Each of the three patterns is about a third of a percent of traffic."""
+"""Fraudulent payments. Each pattern is a third to half a percent of traffic."""
 
 import numpy as np
 from numpy.random import Generator
 
 from riskstream.simulator.arrays import NO_ID, Integers, new_ids
-from riskstream.simulator.market import RESALABLE, SMALL_CHANGE, Market, pick_countries
+from riskstream.simulator.market import COUNTRIES, RESALABLE, SMALL_CHANGE, Market, pick_countries
 from riskstream.simulator.period import SHOPPING, STEALING, Period, unfold
 from riskstream.simulator.spending import Payments
 from riskstream.times import DAY, HOUR, MINUTE
@@ -75,6 +75,23 @@ def compromised_merchant(rng: Generator, market: Market, period: Period) -> Paym
         amount=market.usual_amounts(rng, card, merchant) * 1.6,
         device=np.where(remote, new_ids(rng, count), NO_ID),
         country=_apparent_countries(rng, market, card),
+    )
+
+
+def cloned_cards(rng: Generator, market: Market, period: Period) -> Payments:
+    """A gang runs copied cards through shops abroad: a few everyday purchases within the hour."""
+    starts_us = period.with_lead(1).spread_times(rng, 0.002 * len(market.cards), STEALING)
+    count = len(starts_us)
+    sizes = rng.integers(2, 7, count)
+    run, times_us = unfold(rng, starts_us, sizes, rng.uniform(10, 90, count) * MINUTE)
+    haunts = [list(COUNTRIES).index(code) for code in ("ES", "PL", "US")]
+    return Payments(
+        time_us=times_us,
+        card=market.cards.pick(rng, count)[run],
+        merchant=market.merchants.pick(rng, len(run), ("fuel", "groceries")),
+        amount=rng.lognormal(np.log(60), 0.4, len(run)),
+        device=np.full(len(run), NO_ID),
+        country=rng.choice(haunts, count)[run],
     )
 
 

@@ -1,5 +1,6 @@
 """A table of card payments, about 1% of them fraud."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
@@ -20,7 +21,18 @@ _FRAUD = {
 _CHANNELS = ("in_store", "web", "app")
 
 
-def simulate_payments(seed: int, start: datetime, days: int, cards: int = 2000) -> pa.Table:
+@dataclass(frozen=True)
+class Shift:
+    """From this moment, thieves clone cards instead of taking over accounts."""
+
+    moment: datetime
+    prices: float = 1
+    """What every amount is multiplied by."""
+
+
+def simulate_payments(
+    seed: int, start: datetime, days: int, cards: int = 2000, shift: Shift | None = None
+) -> pa.Table:
     """About 1.5 payments per card per day, in time order, within `days` of `start`.
 
     The cards and merchants depend only on `seed` and `cards`, so another period of the same seed
@@ -39,9 +51,17 @@ def simulate_payments(seed: int, start: datetime, days: int, cards: int = 2000) 
     parts = [spend(rng, market, period, holders) for spend in _HONEST]
     parts += [steal(rng, market, period) for steal in _FRAUD.values()]
     patterns = ["honest"] * len(_HONEST) + list(_FRAUD)
+    if shift:
+        shift_us, old = Period.of(shift.moment, 1).start_us, patterns.index("account_takeover")
+        cloned = fraud.cloned_cards(rng, market, period)
+        parts[old] = _where(parts[old], parts[old].time_us < shift_us)
+        parts.append(_where(cloned, cloned.time_us >= shift_us))
+        patterns.append("cloned_card")
+        for each in parts:
+            each.amount[each.time_us >= shift_us] *= shift.prices
     merged = spending.Payments._make(map(np.concatenate, zip(*parts, strict=True)))
     rows = period.rows_within(merged.time_us)
-    paid = spending.Payments._make(column[rows] for column in merged)
+    paid = _where(merged, rows)
     part = np.repeat(np.arange(len(parts)), [len(each.time_us) for each in parts])[rows]
 
     is_fraud = part >= len(_HONEST)
@@ -65,3 +85,7 @@ def simulate_payments(seed: int, start: datetime, days: int, cards: int = 2000) 
             "pattern": text_column(patterns, part),
         }
     )
+
+
+def _where(payments: spending.Payments, rows: np.ndarray) -> spending.Payments:
+    return spending.Payments._make(column[rows] for column in payments)

@@ -1,11 +1,24 @@
 """Reading a whole topic outside any consumer group."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Message, TopicPartition
 
 from riskstream.errors import InputError, ServiceError, suggest
 from riskstream.streams.admin import client_settings, connect, end_offsets, topic_names
+
+
+def reader_settings(address: str) -> dict[str, Any]:
+    return client_settings(address) | {
+        "group.id": "riskstream-reader",  # Required, but never joined.
+        "enable.auto.commit": False,
+        "enable.partition.eof": True,
+        "isolation.level": "read_committed",
+        "auto.offset.reset": "earliest",
+        "fetch.wait.max.ms": 100,
+        "fetch.queue.backoff.ms": 10,
+    }
 
 
 class TopicReader:
@@ -14,18 +27,7 @@ class TopicReader:
             known = sorted(name for name in names if not name.startswith("__"))
             raise InputError(f"Kafka at {address} has no topic '{topic}'{suggest(topic, known)}")
         self._address, ends = address, end_offsets(address, topic)
-        self._consumer = Consumer(
-            client_settings(address)
-            | {
-                "group.id": "riskstream-reader",  # Required, but never joined.
-                "enable.auto.commit": False,
-                "enable.partition.eof": True,
-                "isolation.level": "read_committed",
-                "auto.offset.reset": "earliest",
-                "fetch.wait.max.ms": 100,
-                "fetch.queue.backoff.ms": 10,
-            }
-        )
+        self._consumer = Consumer(reader_settings(address))
         partitions = [TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(len(ends))]
         self._unread = {n: end for n, end in enumerate(ends) if from_beginning and end}
         if not from_beginning:

@@ -6,8 +6,14 @@ import numpy as np
 import xgboost
 from onnx import TensorProto, helper
 
+from riskstream.columns import Numbers
+from riskstream.inference.explainer import load_booster
 from riskstream.inference.scorer import INPUT, OUTPUT
+from riskstream.readers.events import Events
+from riskstream.registry.model import Matrix, Model, encode_inputs
 
+PARITY = 1e-5
+"""How far a served score may be from the trained model's."""
 _NODE_KEYS = (
     *("treeids", "nodeids", "modes", "featureids", "values"),
     *("truenodeids", "falsenodeids", "missing_value_tracks_true"),
@@ -55,3 +61,12 @@ def to_onnx(booster: xgboost.Booster, base_score: float) -> bytes:
     operator_sets = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
     model = helper.make_model(graph, opset_imports=operator_sets, ir_version=8)
     return bytes(model.SerializeToString())
+
+
+def parity_probe(model: Model, events: Events) -> tuple[Matrix, Numbers]:
+    """Real rows, then the same with gaps in them, and what the trained trees make of those."""
+    events = events.take(np.arange(min(len(events), 2000)))
+    matrix = encode_inputs(model.manifest.inputs, events.columns, len(events))
+    gaps = np.where(np.random.default_rng(0).random(matrix.shape) < 0.3, np.nan, matrix)
+    matrix = np.concatenate([matrix, gaps], dtype=np.float32)
+    return matrix, np.asarray(load_booster(model).inplace_predict(matrix), np.float64)

@@ -1,13 +1,15 @@
 """How well scores separate bad events from good ones."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from riskstream.columns import Mask, Numbers
+from riskstream.columns import Integers, Mask, Numbers
 from riskstream.project.model import FlowKind
 from riskstream.records import Outcome
 
+_RESAMPLES = 200
 _REVIEW_SHARE: dict[FlowKind, float] = {"payments": 0.01, "credit": 0.10}
 """The most that a proposed threshold sends to people."""
 
@@ -21,9 +23,9 @@ class Curve:
     good: Numbers
 
     @classmethod
-    def of(cls, scores: Numbers, is_bad: Mask) -> "Curve":
+    def of(cls, scores: Numbers, is_bad: Mask, weights: Numbers | float = 1) -> "Curve":
         thresholds, places = np.unique(-scores, return_inverse=True)
-        bad, good = (np.bincount(places, side).cumsum() for side in (is_bad, ~is_bad))
+        bad, good = (np.bincount(places, weights * side).cumsum() for side in (is_bad, ~is_bad))
         return cls(-thresholds, bad, good)
 
     @property
@@ -46,11 +48,30 @@ class Curve:
         return int(np.argmax(f_score))
 
 
-def propose_thresholds(scores: Numbers, is_bad: Mask, kind: FlowKind) -> dict[Outcome, float]:
+def resampled_curves(
+    scores: Numbers, is_bad: Mask, customers: Integers, weights: Numbers | float = 1
+) -> Iterator[Curve]:
+    """Resamples whole customers, as one card's frauds are not independent of each other.
+
+    The draws are the same for any scores, so two models' curves come in pairs.
+    """
+    random, cuts = np.random.default_rng(0), np.unique(-scores[is_bad])
+    # Only the order against bad events matters, so good ones between two of those are pooled.
+    places = np.searchsorted(cuts, -scores, "left") + np.searchsorted(cuts, -scores, "right")
+    for _ in range(_RESAMPLES):
+        drawn = weights * random.poisson(1, customers.max() + 1)[customers]
+        bad, good = (np.bincount(places, drawn * side).cumsum() for side in (is_bad, ~is_bad))
+        if bad[-1] and good[-1]:
+            yield Curve(np.full(len(bad), np.nan), bad, good)
+
+
+def propose_thresholds(
+    scores: Numbers, is_bad: Mask, kind: FlowKind, weights: Numbers | float = 1
+) -> dict[Outcome, float]:
     """Decline where F0.5 peaks. Review down to where F2 peaks, or until the queue is full."""
-    curve = Curve.of(scores, is_bad)
+    curve = Curve.of(scores, is_bad, weights)
     decline, flagged = curve.best_for(0.5), curve.bad + curve.good
-    room = flagged[decline] + _REVIEW_SHARE[kind] * len(scores)
+    room = flagged[decline] + _REVIEW_SHARE[kind] * flagged[-1]
     review = max(min(curve.best_for(2), int(np.searchsorted(flagged, room, "right")) - 1), decline)
     # Halfway to the next score down, as nothing says where in that gap the line belongs.
     between = (curve.thresholds + np.append(curve.thresholds[1:], curve.thresholds[-1])) / 2
@@ -67,14 +88,15 @@ def calibration(scores: Numbers, is_bad: Mask) -> list[tuple[int, float, float]]
     ]
 
 
-def summarise(scores: Numbers, is_bad: Mask) -> dict[str, float]:
-    curve, safe = Curve.of(scores, is_bad), np.clip(scores, 1e-9, 1 - 1e-9)
-    error = sum(n * abs(mean - share) for n, mean, share in calibration(scores, is_bad))
+def summarise(scores: Numbers, is_bad: Mask, weights: Numbers | float = 1) -> dict[str, float]:
+    curve, safe = Curve.of(scores, is_bad, weights), np.clip(scores, 1e-9, 1 - 1e-9)
+    shares = np.broadcast_to(weights, scores.shape) / (curve.bad[-1] + curve.good[-1])
+    tenths = np.minimum(scores * 10, 9).astype(int)
     metrics = {
         "auc": curve.auc(),
         "average_precision": curve.average_precision(),
-        "log_loss": float(-np.log(np.where(is_bad, safe, 1 - safe)).mean()),
-        "calibration_error": error / len(scores),
-        "bad_share": float(is_bad.mean()),
+        "log_loss": -np.log(np.where(is_bad, safe, 1 - safe)) @ shares,
+        "calibration_error": np.abs(np.bincount(tenths, shares * (scores - is_bad))).sum(),
+        "bad_share": is_bad @ shares,
     }
-    return {name: round(value, 6) for name, value in metrics.items()}
+    return {name: round(float(value), 6) for name, value in metrics.items()}

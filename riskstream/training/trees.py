@@ -1,6 +1,5 @@
 """Gradient-boosted trees for one flow."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from riskstream.columns import Integers, Mask, Numbers
+from riskstream.columns import Integers, Mask, Numbers, number_distinct
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.inference.scorer import LocalScorer
 from riskstream.project.model import Flow
-from riskstream.readers.events import Events
-from riskstream.registry import (
+from riskstream.registry.model import (
     BOOSTER_FILE,
     ONNX_FILE,
+    PASSED_LOSS,
     Input,
     Manifest,
     Matrix,
@@ -26,7 +25,8 @@ from riskstream.registry import (
 )
 from riskstream.telemetry import Advance, progress, warn
 from riskstream.times import format_time, now_us
-from riskstream.training.export import to_onnx
+from riskstream.training.export import PARITY, parity_probe, to_onnx
+from riskstream.training.lesson import Lesson
 from riskstream.training.metrics import propose_thresholds, summarise
 
 MIN_PER_CLASS = 10
@@ -57,17 +57,23 @@ class _Fit:
     base_score: float
 
 
-def train_trees(flow: Flow, events: Events, is_bad: Mask, source: str) -> Model:
+def train_trees(flow: Flow, lesson: Lesson, source: str) -> Model:
     """Fits twice: without the held-out events, to measure, and then on all, to serve."""
+    events, is_bad = lesson.events, lesson.is_bad
     _check(flow, is_bad)
-    fitting, held_out = _split(flow, is_bad)
+    fitting, held_out = map(lesson.take, _split(flow, is_bad))
     threads = {"nthread": 1} if len(events) < _ROWS_WORTH_THREADS else {}
     with xgboost.config_context(**threads), progress("Training", 3 * _MAX_TREES) as advance:
-        trees = _choose_size(flow, events.take(fitting), is_bad[fitting], advance)
-        trial = _fit(flow, events.take(fitting), is_bad[fitting], trees, advance)
-        final = _fit(flow, events, is_bad, trees, advance)
-    later = events.take(held_out)
+        trees = _choose_size(flow, fitting, advance)
+        trial, final = (_fit(flow, part, trees, advance) for part in (fitting, lesson))
+    later = held_out.events
     scores = _predict(trial, encode_inputs(trial.inputs, later.columns, len(later)))
+    thresholds = propose_thresholds(scores, held_out.is_bad, flow.kind, held_out.weights)
+    metrics = summarise(scores, held_out.is_bad, held_out.weights)
+    limit = flow.thresholds.get("decline", np.inf)
+    if (passed := scores < (thresholds["decline"] if limit == "auto" else limit)).any():
+        loss = np.average((scores - held_out.is_bad) ** 2, weights=held_out.weights * passed)
+        metrics[PASSED_LOSS] = round(float(loss), 8)
     files = {
         ONNX_FILE: to_onnx(final.booster, final.base_score),
         BOOSTER_FILE: bytes(final.booster.save_raw("ubj")),
@@ -81,12 +87,14 @@ def train_trees(flow: Flow, events: Events, is_bad: Mask, source: str) -> Model:
         created_at=format_time(now_us()),
         inputs=final.inputs,
         training=Training(source, first, last, len(events), int(is_bad.sum()), len(later), trees),
-        metrics=summarise(scores, is_bad[held_out]),
-        thresholds=propose_thresholds(scores, is_bad[held_out], flow.kind),
+        metrics=metrics,
+        thresholds=thresholds,
         sha256=file_hashes(files),
     )
     model = Model(manifest, files)
-    _check_export(model, final, later.take(np.arange(min(len(later), 5000))))
+    matrix, expected = parity_probe(model, later)
+    if not (difference := np.abs(LocalScorer(model).run(matrix) - expected).max()) <= PARITY:
+        raise RiskstreamError(f"the exported model differs from the trained one by {difference:g}")
     return model
 
 
@@ -121,9 +129,9 @@ def _folds(is_bad: Mask, count: int) -> Iterator[tuple[Integers, Integers]]:
         yield np.sort(dealt[~own]), np.sort(dealt[own])
 
 
-def _choose_size(flow: Flow, events: Events, is_bad: Mask, advance: Advance) -> int:
+def _choose_size(flow: Flow, lesson: Lesson, advance: Advance) -> int:
     """The number of trees at which the loss on unseen events stops falling."""
-    _, data, base_score = _prepare(flow, events, is_bad)
+    _, data, base_score = _prepare(flow, lesson)
     # Small sets get every fold, as one fold's loss would be mostly noise.
     folds = list(_folds(data.get_label() == 1, 4))[: 4 if data.num_row() < 50_000 else 1]
     losses: Any = xgboost.cv(
@@ -138,8 +146,8 @@ def _choose_size(flow: Flow, events: Events, is_bad: Mask, advance: Advance) -> 
     return len(losses["test-logloss-mean"])
 
 
-def _fit(flow: Flow, events: Events, is_bad: Mask, trees: int, advance: Advance) -> _Fit:
-    inputs, data, base_score = _prepare(flow, events, is_bad)
+def _fit(flow: Flow, lesson: Lesson, trees: int, advance: Advance) -> _Fit:
+    inputs, data, base_score = _prepare(flow, lesson)
     callbacks = [_Progress(advance, _MAX_TREES / trees)]
     booster = xgboost.train(
         _SETTINGS | {"base_score": base_score}, data, trees, callbacks=callbacks
@@ -147,42 +155,39 @@ def _fit(flow: Flow, events: Events, is_bad: Mask, trees: int, advance: Advance)
     return _Fit(inputs, booster, base_score)
 
 
-def _prepare(flow: Flow, events: Events, is_bad: Mask) -> tuple[list[Input], Any, float]:
-    inputs = [_input(flow, name, events, is_bad) for name in flow.model_inputs]
+def _prepare(flow: Flow, lesson: Lesson) -> tuple[list[Input], Any, float]:
+    inputs, is_bad = [_input(flow, name, lesson) for name in flow.model_inputs], lesson.is_bad
     share = min(_MAX_GOOD_ROWS / (~is_bad).sum(), 1)
     rows = np.flatnonzero(is_bad | (np.random.default_rng(0).random(len(is_bad)) < share))
-    matrix = encode_inputs(inputs, events.take(rows).columns, len(rows))
-    data = xgboost.DMatrix(matrix, is_bad[rows], weight=np.where(is_bad[rows], 1, 1 / share))
-    return inputs, data, float(is_bad.mean())
+    matrix = encode_inputs(inputs, lesson.events.take(rows).columns, len(rows))
+    weights = lesson.weights * np.where(is_bad, 1, 1 / share)
+    return inputs, xgboost.DMatrix(matrix, is_bad[rows], weight=weights[rows]), lesson.bad_share
 
 
-def _input(flow: Flow, name: str, events: Events, is_bad: Mask) -> Input:
+def _input(flow: Flow, name: str, lesson: Lesson) -> Input:
     """Text becomes its share of bad events, which orders it for the trees in one column."""
     term = flow.terms[name]
     if not term.kind.is_text:
         return Input(name, term.definition)
-    column, overall = events.columns[name], float(is_bad.mean())
-    bad = Counter(column[is_bad].tolist())
+    (places, values), overall = (
+        number_distinct(lesson.events.columns[name].tolist()),
+        lesson.bad_share,
+    )
+    rows, total, bad = (
+        np.bincount(places, weights)
+        for weights in (None, lesson.weights, lesson.weights * lesson.is_bad)
+    )
     prior_rows = max(_MIN_CATEGORY_ROWS, 5 / overall)  # The weight of five bad events.
     categories = {
-        value: round((bad[value] + prior_rows * overall) / (rows + prior_rows), 8)
-        for value, rows in Counter(column.tolist()).most_common(_MAX_CATEGORIES)
-        if value is not None and rows >= _MIN_CATEGORY_ROWS
+        values[n]: round(float((bad[n] + prior_rows * overall) / (total[n] + prior_rows)), 8)
+        for n in np.argsort(-rows, kind="stable")[:_MAX_CATEGORIES].tolist()
+        if values[n] is not None and rows[n] >= _MIN_CATEGORY_ROWS
     }
     return Input(name, term.definition, categories, round(overall, 8))
 
 
 def _predict(fit: _Fit, matrix: Matrix) -> Numbers:
     return np.asarray(fit.booster.inplace_predict(matrix), np.float64)
-
-
-def _check_export(model: Model, fit: _Fit, events: Events) -> None:
-    matrix = encode_inputs(fit.inputs, events.columns, len(events))
-    gaps = np.where(np.random.default_rng(0).random(matrix.shape) < 0.3, np.nan, matrix)
-    matrix = np.concatenate([matrix, gaps], dtype=np.float32)
-    difference = np.abs(LocalScorer(model).run(matrix) - _predict(fit, matrix)).max()
-    if not difference <= 1e-5:
-        raise RiskstreamError(f"the exported model differs from the trained one by {difference:g}")
 
 
 class _Progress(xgboost.callback.TrainingCallback):

@@ -1,6 +1,4 @@
 import pytest
-from moto.server import ThreadedMotoServer
-from pyarrow.fs import FileSystem
 
 from riskstream.archive.index import LabelIndex
 from riskstream.archive.rows import LABEL_COLUMNS, label_of_row, label_row
@@ -12,20 +10,9 @@ LABEL = LabelReport("transactions", "=p1", True, 5e15 / 3 // 1, "chargeback", No
 EVENT = (archive_key("transactions", "=p1"), "transactions", "=p1", 1000, True, False, "{}")
 
 
-@pytest.fixture(params=["folder", "s3"])
-def archive(request, tmp_path, monkeypatch):
-    if request.param == "folder":
-        yield Archive(str(tmp_path / "archive"))
-        return
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    where = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http"
-    url = f"s3://user:hush@bucket/risk?{where}&region=us-east-1&allow_bucket_creation=true"
-    files, root = FileSystem.from_uri(url)
-    files.create_dir(root)
-    yield Archive(url)
-    server.stop()
+@pytest.fixture
+def archive(location):
+    return Archive(location)
 
 
 def test_writing_the_same_rows_again_leaves_one_file(archive):

@@ -24,9 +24,7 @@ class Deployment:
         self.admin = AdminClient({"bootstrap.servers": services.kafka})
         self.producer = Producer({"bootstrap.servers": services.kafka, "enable.idempotence": True})
         self._workers, self._readers, self._records = [], {}, {}
-        self.create_topics(
-            "transactions", "applications", "labels", "decisions", "audit", "dead-letters"
-        )
+        self.create_topics("transactions", "applications", *DEFAULT_TOPICS.values())
 
     def topic(self, name):
         return f"{self.name}-{name}"

@@ -25,6 +25,8 @@ def riskstream(folder, *arguments, status=0):
     code = None
     with (
         mock.patch.object(sys, "argv", argv),
+        mock.patch("os.nice"),  # These two would outlast the command.
+        mock.patch("signal.signal"),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from riskstream.errors import InputError
 from riskstream.inference.explainer import Explainer
 from riskstream.inference.scorer import LocalScorer
 from riskstream.readers.events import Events
-from riskstream.registry import BOOSTER_FILE, encode_inputs
+from riskstream.registry.model import BOOSTER_FILE, encode_inputs
+from riskstream.training.lesson import Lesson
 from riskstream.training.trees import train_trees
 from tests.support.program import riskstream, write_project
 
@@ -23,7 +25,8 @@ def lesson(tmp_path_factory):
     income = np.where(random.random(1500) < 0.1, np.nan, random.integers(1, 20, 1500))
     job = texts(random.choice(["a", "b", "c", None], 1500).tolist())
     is_bad = random.random(1500) < np.where(np.isnan(income) | (job == "b"), 0.8, 0.05)
-    return flow, Events(list(map(str, range(1500))), {"income": income, "job": job}), is_bad
+    events = Events(list(map(str, range(1500))), {"income": income, "job": job})
+    return flow, Lesson.of(flow, events, is_bad)
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +36,14 @@ def model(lesson):
 
 @pytest.fixture
 def matrix(model, lesson):
-    return encode_inputs(model.manifest.inputs, lesson[1].columns, 1500)
+    return encode_inputs(model.manifest.inputs, lesson[1].events.columns, 1500)
 
 
 def test_categories_and_missing_values_are_learned_and_unseen_ones_count_as_average(model, lesson):
     columns = {"income": np.array([9, 9, 9, np.nan]), "job": texts(["a", "new", "b", "a"])}
     matrix = encode_inputs(model.manifest.inputs, columns, 4)
     usual, unseen, risky, no_income = LocalScorer(model).run(matrix)
-    assert matrix[1, 1] == pytest.approx(lesson[2].mean())
+    assert matrix[1, 1] == pytest.approx(lesson[1].is_bad.mean())
     assert usual < 0.15 < 0.6 < min(risky, no_income)
     assert 0 < unseen < 1
 
@@ -60,9 +63,20 @@ def test_the_same_events_give_the_same_model(model, lesson):
     assert train_trees(*lesson, "again").manifest.sha256 == model.manifest.sha256
 
 
+def test_a_weight_counts_as_that_many_events(lesson):
+    flow, plain = lesson
+    heavy = replace(plain, weights=np.where(plain.is_bad, 4.0, 1.0))
+    model = train_trees(flow, heavy, "lesson")
+    scores = LocalScorer(model).run(
+        encode_inputs(model.manifest.inputs, plain.events.columns, 1500)
+    )
+    assert heavy.bad_share > plain.bad_share + 0.2
+    assert np.average(scores, weights=heavy.weights) == pytest.approx(heavy.bad_share, abs=0.02)
+
+
 def test_too_few_bad_events_are_refused(lesson):
     with pytest.raises(InputError, match="has 3 bad and 1,497 good"):
-        train_trees(*lesson[:2], np.arange(1500) < 3, "lesson")
+        train_trees(lesson[0], replace(lesson[1], is_bad=np.arange(1500) < 3), "lesson")
 
 
 def trained_on(folder, rows):

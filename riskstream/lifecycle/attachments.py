@@ -1,0 +1,89 @@
+"""What is saved beside a model: its drift reference and its stand-ins."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from riskstream.columns import Integers, Numbers
+from riskstream.drift.reference import SCORE, Reference
+from riskstream.errors import InputError
+from riskstream.lifecycle.judges import Judge
+from riskstream.lifecycle.stand_ins import pack_stand_ins
+from riskstream.project.model import Flow, Project
+from riskstream.readers.events import Events
+from riskstream.readers.history import History
+from riskstream.readers.labels import BAD
+from riskstream.registry.model import PASSED_LOSS, REFERENCE_FILE, STAND_INS_FILE, Model
+from riskstream.registry.rollout import AUTOMATION
+from riskstream.registry.versions import Registry
+from riskstream.replay.models import lesson_of
+from riskstream.telemetry import warn
+from riskstream.times import DAY
+from riskstream.training.lesson import Lesson
+
+
+def train_and_register(
+    project: Project,
+    flow: Flow,
+    history: History,
+    rows: Integers,
+    source: str,
+    as_champion: bool = False,
+    by: str = AUTOMATION,
+    as_of_us: float | None = None,
+) -> Model:
+    """The history must have its features."""
+    from riskstream.training.trees import train_trees
+
+    lesson = lesson_of(flow, history, rows, source, as_of_us)
+    model = train_trees(flow, lesson, source).with_training(label_days=_label_days(history))
+    traffic = history.events.take(_warm_rows(flow, history, rows))
+    files = attachments(
+        flow, Judge(project, flow, model), lesson, traffic, traffic.columns.get("time")
+    )
+    return Registry(project, flow).register(model, files, as_champion, by)
+
+
+def attachments(
+    flow: Flow,
+    judge: Judge,
+    lesson: Lesson,
+    traffic: Events,
+    times_us: Numbers | None,
+    per_hour: Mapping[int, int] | None = None,
+) -> dict[str, bytes]:
+    """`traffic` is what the model should expect, labelled or not."""
+    files = {STAND_INS_FILE: pack_stand_ins(judge, lesson)}
+    entities = [name for name, field in flow.fields.items() if field.type in ("entity", "card")]
+    names, scores = (*flow.model_inputs, *flow.drift.segments, *entities), judge.scores(traffic)
+    try:
+        reference = Reference.build(
+            {name: traffic.columns[name] for name in names} | {SCORE: scores},
+            times_us,
+            judge.declines(traffic, scores),
+            presence_only=entities,
+            per_hour=per_hour,
+            loss=judge.model.manifest.metrics.get(PASSED_LOSS),
+        )
+    except InputError as error:
+        warn(f"this model cannot be watched for drift: {error}")
+        return files
+    return files | {REFERENCE_FILE: reference.to_bytes()}
+
+
+def load_reference(registry: Registry, model: Model) -> Reference | None:
+    content = registry.attachment(model, REFERENCE_FILE)
+    return None if content is None else Reference.from_bytes(content)
+
+
+def _label_days(history: History) -> int:
+    bad = history.versions.take(np.flatnonzero(history.versions.state == BAD))
+    return math.ceil(np.quantile(bad.known_us - history.times_us[bad.event], 0.9) / DAY)
+
+
+def _warm_rows(flow: Flow, history: History, rows: Integers) -> Integers:
+    """Windows are still filling at a file's start, unlike live ones. Up to half the rows go."""
+    reach_us = max((w.reach_us for windows in flow.windows.values() for w in windows), default=0)
+    cold = np.searchsorted(history.times_us[rows], history.times_us[0] + reach_us)
+    return rows[min(int(cold), len(rows) // 2) :]

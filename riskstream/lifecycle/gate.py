@@ -1,0 +1,110 @@
+"""The tests that a challenger must pass before it sees any traffic."""
+
+import asyncio
+from collections.abc import Callable
+
+import numpy as np
+
+from riskstream.columns import Numbers
+from riskstream.inference.scorer import LocalScorer
+from riskstream.inference.triton import RefusalError, TritonScorer, open_triton
+from riskstream.lifecycle.attachments import load_reference
+from riskstream.lifecycle.judges import Judge, decline_bounds
+from riskstream.project.model import Flow, Project
+from riskstream.readers.events import Events
+from riskstream.records import Check
+from riskstream.registry.model import Matrix, Model
+from riskstream.registry.versions import Registry
+from riskstream.training.lesson import Lesson
+from riskstream.training.metrics import Curve, resampled_curves, summarise
+
+MIN_HELD_OUT = 10
+"""Of bad events, and of good ones."""
+
+
+def run_gate(
+    project: Project,
+    flow: Flow,
+    champion: Judge,
+    challenger: Judge,
+    held_out: Lesson,
+    traffic: Events,
+    triton: str | None,
+) -> list[Check]:
+    """Neither model may have been trained on `held_out`. `traffic` is recent, labelled or not."""
+    scores = challenger.scores(held_out.events)
+    return [
+        _quality(flow, held_out, champion.scores(held_out.events), scores),
+        _calibration(held_out, scores),
+        _decline_rate(project, flow, champion, challenger, traffic),
+        serving_check(project, challenger.model, held_out.events, triton),
+    ]
+
+
+def failures(checks: list[Check]) -> str:
+    return "; ".join(check.text for check in checks if not check.passed)
+
+
+def _quality(flow: Flow, held_out: Lesson, old: Numbers, new: Numbers) -> Check:
+    measure: Callable[[Curve], float] = (
+        Curve.auc if flow.kind == "credit" else Curve.average_precision
+    )
+    is_bad, weights = held_out.is_bad, held_out.weights
+    before, after = (measure(Curve.of(scores, is_bad, weights)) for scores in (old, new))
+    pairs = (resampled_curves(s, is_bad, held_out.customers, weights) for s in (old, new))
+    least = np.percentile([measure(b) - measure(a) for a, b in zip(*pairs, strict=True)], 5)
+    text = (
+        f"{'AUC' if flow.kind == 'credit' else 'average precision'} is {after:.3f} against the "
+        f"champion's {before:.3f} on {len(held_out):,} later events, and the gain's 95% lower "
+        f"bound is {least:+.3f}"
+    )
+    return Check("quality", bool(least > 0), text)
+
+
+def _calibration(held_out: Lesson, scores: Numbers) -> Check:
+    error = summarise(scores, held_out.is_bad, held_out.weights)["calibration_error"]
+    expected, found = float(np.average(scores, weights=held_out.weights)), held_out.bad_share
+    limit = min(max(expected, found) / 2, 0.1)
+    text = (
+        f"it expects {expected:.2%} bad events where {found:.2%} were, and its calibration error "
+        f"is {error:.4f} where {limit:.4f} is allowed"
+    )
+    return Check("calibration", error <= limit, text)
+
+
+def _decline_rate(
+    project: Project, flow: Flow, champion: Judge, challenger: Judge, traffic: Events
+) -> Check:
+    current, rate = (float(judge.declines(traffic).mean()) for judge in (champion, challenger))
+    reference = load_reference(Registry(project, flow), champion.model)
+    low, high = decline_bounds(flow, current, reference.decline_rate if reference else None)
+    text = (
+        f"it would decline {rate:.2%} of recent events against the champion's {current:.2%}, "
+        f"where {low:.2%} to {high:.2%} is allowed"
+    )
+    return Check("decline_rate", low <= rate <= high, text)
+
+
+def serving_check(project: Project, model: Model, events: Events, triton: str | None) -> Check:
+    """A Triton that does not answer is no verdict on the model, and raises."""
+    from riskstream.training.export import PARITY, parity_probe
+
+    async def on_triton(address: str, matrix: Matrix) -> Numbers:
+        async with open_triton(address, project.name) as server:
+            scorer = TritonScorer(server, model)
+            await scorer.load()
+            return await scorer.score(matrix)
+
+    (matrix, expected), where = parity_probe(model, events), "on Triton" if triton else "in process"
+    try:
+        served = (
+            asyncio.run(on_triton(triton, matrix)) if triton else LocalScorer(model).run(matrix)
+        )
+    except RefusalError as error:
+        return Check("serving", False, f"it does not run on Triton: {error}")
+    difference = float(np.abs(served - expected).max())
+    text = (
+        f"its scores {where} differ from training's by at most {difference:.1g} on "
+        f"{len(matrix):,} rows, half of them with missing values"
+    )
+    return Check("serving", difference <= PARITY, text)

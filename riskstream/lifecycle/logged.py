@@ -1,0 +1,124 @@
+"""Audit records as columns: what was decided, on the features that it was decided on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from riskstream.columns import Column, Integers, Mask, Numbers, Texts, texts
+from riskstream.expressions.values import Kind
+from riskstream.pipeline.decider import INVALID_EVENT
+from riskstream.project.model import Flow
+from riskstream.readers.events import Events
+from riskstream.records import Value
+
+_Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class _Decision(Struct, gc=False):
+    flow: str
+    event_id: str
+    event_time: _Moment | None
+    decided_at: _Moment
+    outcome: str
+    score: float | None
+    model: str | None
+    policy: str
+    mode: str
+
+
+class Record(Struct, gc=False):
+    decision: _Decision
+    event: dict[str, Value]
+    features: dict[str, Value]
+    history_complete: bool = True
+    tier_cause: str | None = None
+    repeat: bool = False
+    propensity: float | None = None
+
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def read_record(value: bytes | str | None) -> Record | None:
+    """None for a malformed event's, and for what is no audit record: archiving reports that."""
+    try:
+        record = _decode(value or b"")
+    except (ValueError, RecursionError):
+        return None
+    return None if record.tier_cause == INVALID_EVENT else record
+
+
+@dataclass(frozen=True)
+class Logged:
+    events: Events
+    times_us: Numbers
+    """The events' own, or in a flow with no time, when they were decided."""
+    scores: Numbers
+    models: Texts
+    declined: Mask
+    is_live: Mask
+    is_complete: Mask
+    propensities: Numbers
+
+    @classmethod
+    def of(cls, flow: Flow, records: Sequence[Record]) -> "Logged":
+        decisions = [record.decision for record in records]
+        given, computed = [r.event for r in records], [r.features for r in records]
+        columns = {
+            name: _column(
+                [r.get(name) for r in (computed if name in flow.computed else given)], t.kind
+            )
+            for name, t in flow.terms.items()
+        }
+        return cls(
+            Events([d.event_id for d in decisions], columns),
+            np.round([(d.event_time or d.decided_at).timestamp() * 1e6 for d in decisions]),
+            np.array([d.score for d in decisions], np.float64),
+            texts([d.model for d in decisions]),
+            np.array([d.outcome == "decline" for d in decisions], bool),
+            np.array([d.mode == "live" for d in decisions], bool),
+            np.array([record.history_complete for record in records], bool),
+            np.array([record.propensity for record in records], np.float64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def stopped(self) -> Mask:
+        """A shadow decline stops nothing, so a label can still come."""
+        return self.declined & self.is_live
+
+    def take(self, rows: Integers) -> "Logged":
+        return Logged(self.events.take(rows), *(array[rows] for array in self._arrays))
+
+    def in_time_order(self) -> "Logged":
+        return self.take(np.argsort(self.times_us, kind="stable"))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Logged"]) -> "Logged":
+        arrays = map(np.concatenate, zip(*(part._arrays for part in parts), strict=True))
+        return Logged(Events.concatenate([part.events for part in parts]), *arrays)
+
+    @property
+    def _arrays(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)[1:]]
+
+
+def _column(values: list[Value], kind: Kind) -> Column:
+    """A value of another type, from before the field's type was changed, is missing."""
+    if kind.is_text:
+        return texts([value if isinstance(value, str) else None for value in values])
+    try:
+        if kind is Kind.TIME and any(isinstance(value, str) for value in values):
+            written = [v.removesuffix("Z") if isinstance(v, str) else "NaT" for v in values]
+            moments = np.array(written, "datetime64[us]")
+            return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
+        return np.array(values, np.float64)
+    except ValueError:
+        return np.array([None if isinstance(v, str) else v for v in values], np.float64)

@@ -1,0 +1,1 @@
+"""A flow's model versions, which of them is in use, and the policies that were."""
