@@ -84,8 +84,9 @@ def tally(alerts: list[DriftAlert]) -> dict[str, int]:
 
 def show_kswin(case: str, stream: Columns) -> float:
     """Returns the CPU time for each value at river's defaults, in microseconds."""
-    events, costs = 2 * WINDOW + KSWIN_VALUES // len(stream), []
-    for method in KSWINS:
+    costs = []
+    for method, filling in zip(KSWINS, (KSWIN().window_size, 2 * WINDOW), strict=True):
+        events = filling + KSWIN_VALUES // len(stream)
         started = time.process_time()
         rows = {r for c in stream.values() for r in kswin_alarms(method, c[:events], len(stream))}
         costs.append((time.process_time() - started) * 1e6 / events / len(stream))

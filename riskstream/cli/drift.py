@@ -147,6 +147,8 @@ def _why_left_out(profile: "Profile", is_segment: bool) -> str | None:
         return "times"
     if profile.distinct <= FEW_VALUES:
         return None
+    if not profile.is_number and profile.share(_is_formatted_number) > 0.8:
+        return "numbers that are not written like 1200.50"
     roles = ("id", "card", "merchant", "applicant", "customer", "device", "ip", "phone", "email")
     is_whole = all(re.fullmatch(r"[0-9]+(\.0)?", text) for text in profile.texts)
     is_named = any(profile.is_named(name) for role in roles for name in ROLE_NAMES[role])
@@ -155,6 +157,10 @@ def _why_left_out(profile: "Profile", is_segment: bool) -> str | None:
     if profile.is_number and not is_whole:
         return None
     return "ids" if is_named or profile.is_unique else None
+
+
+def _is_formatted_number(value: object) -> bool:
+    return bool(re.fullmatch(r"[-+$€£ ]*[0-9][0-9 ']*([.,][0-9]+)+[ %€]*", str(value)))
 
 
 def _type_of(profile: "Profile") -> "FieldType":

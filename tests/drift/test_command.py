@@ -83,11 +83,12 @@ def test_text_in_a_numeric_column_is_reported_and_counts_as_missing(tmp_path, pa
         ("amount\n1\n2\n", "reference", [], "2 row(s); telling drift from chance takes at least"),
         ("amount\n" + "5\n" * 300, "reference", [], "constant or empty"),
         ("amount\n1\n", "reference", ["--ignore", "amount"], "no column left"),
+        ("amount;id\n" + "".join(f"{n},5;{n}\n" for n in range(99)), "reference", [], "1200.50"),
         ("amount\n1\n", "file", ["--segment", "contry"], "did you mean 'country'"),
         ("amount\n1\n", "file", ["--window", "500"], "multiple of 64"),
         ("amount\n1\n", "file", ["--false-alerts-a-month", "0"], "from 0.01 to 100"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_unusable_input_is_a_clear_error(tmp_path, past, text, role, options, message):
     (odd := tmp_path / "odd.csv").write_text(text)
