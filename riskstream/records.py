@@ -140,13 +140,13 @@ class Movement(Struct, frozen=True, gc=False):
     """How one watched value has moved."""
 
     name: Annotated[str, _about("A model input, or score, volume or loss.")]
-    test: Annotated[str, _about("ks, categories, missing, volume or adwin. More may be added.")]
+    test: Annotated[str, _about("Such as ks, categories, missing, scale, volume or adwin.")]
     statistic: float
     threshold: float
     before: Annotated[Value, _about("In the reference: a median, a share or a rate.")]
     after: Annotated[Value, _about("The same measure now.")]
     window: Annotated[int | None, _about("How many of the latest events were compared.")] = None
-    category: Annotated[str | None, _about("The category whose share moved most.")] = None
+    category: Annotated[str | None, _about("What the shares are of, if they are shares.")] = None
     segment: Annotated[str | None, _about("Such as country=DE. Null for all traffic.")] = None
 
 

@@ -7,7 +7,7 @@ from riskstream.stack.downloads import triton_obstacle
 from tests.support.program import riskstream
 
 
-def test_the_demo_decides_both_flows_on_services_of_its_own_and_stops_them(tmp_path):
+def test_the_demo_decides_both_flows_and_recovers_from_a_shift_on_services_of_its_own(tmp_path):
     command = [
         sys.executable,
         "-m",
@@ -27,4 +27,12 @@ def test_the_demo_decides_both_flows_on_services_of_its_own_and_stops_them(tmp_p
         good = sum(flow["outcomes"].values()) - flow["bad"]
         assert flow["bad_stopped"] / flow["bad"] > 2 * flow["good_stopped"] / good > 0
     assert {example["flow"] for example in summary["examples"]} == summary["flows"].keys()
+    loop = summary["loop"]
+    kinds = iter(step["kind"] for step in loop["steps"])
+    assert all(kind in kinds for kind in ("retraining", "shadow", "canary", "champion"))
+    assert {"open", "resolved"} == {
+        a["state"] for a in loop["alerts"] if a["severity"] == "critical"
+    }
+    before, shifted, retrained = (phase["average_precision"] for phase in loop["phases"])
+    assert min(before, retrained) > 2 * shifted
     assert json.loads(riskstream(tmp_path, "stack", "status", "--json").out)["pids"] == {}

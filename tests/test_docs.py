@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from riskstream.expressions.functions import FUNCTIONS
-from riskstream.project import flows, loader
+from riskstream.project import drift, flows, lifecycle, loader
 from riskstream.project.model import AGGREGATES
 from riskstream.records import RECORDS, json_schema
 
@@ -25,6 +25,10 @@ def test_the_published_schemas_are_current(name):
     ("page", "words"),
     [
         ("project-file", (*loader._KEYS, *flows._KEYS)),
+        ("drift", drift.KEYS),
+        ("retraining", [f"retraining.{key}" for key in lifecycle.RETRAINING_KEYS]),
+        ("retraining", [f"rollout.{key}" for key in lifecycle.ROLLOUT_KEYS]),
+        ("retraining", [f"exploration.{key}" for key in lifecycle.EXPLORATION_KEYS]),
         ("features", AGGREGATES),
         ("rules", FUNCTIONS),
     ],

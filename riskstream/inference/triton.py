@@ -59,10 +59,10 @@ class Triton:
 
     async def loaded(self, flow: str) -> dict[str, int]:
         """The names of the flow's models that are in memory, with their versions."""
-        with _triton_errors(self.address):
-            index = await self.client.get_model_repository_index(client_timeout=_TIMEOUT_S)
+        with _triton_errors(self.address):  # Its repository's index leaves out uploaded models.
+            found = await self.client.get_inference_statistics(client_timeout=_TIMEOUT_S)
         pattern = re.escape(f"{self.project}-{flow}-") + r"([0-9]+)-[0-9a-f]{12}"
-        ready = (re.fullmatch(pattern, m.name) for m in index.models if m.state == "READY")
+        ready = (re.fullmatch(pattern, m.name) for m in found.model_stats)
         return {match[0]: int(match[1]) for match in ready if match}
 
     async def unload(self, name: str) -> None:

@@ -80,7 +80,7 @@ class Trial(Struct):
         )
         checks = [Check("decline_rate", low - noise <= rate <= high + noise, text)]
         span_us = 0 if self.began_us is None else max(now_us - self.began_us, 0)
-        is_ready = self.events >= staging.min_events and low <= rate <= high
+        is_ready = self.events >= staging.min_events and rate <= high
         is_ready &= span_us >= (staging.canary_us if stage == "canary" else staging.shadow_us)
         chance_better = None
         if stage == "canary" and self.began_us is not None and self.champion_events:

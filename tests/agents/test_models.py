@@ -43,7 +43,7 @@ def test_workers_switch_models_under_load_with_no_gap(deployment, site):
     sender = threading.Thread(target=load)
     sender.start()
     try:
-        announced("ready: reading transactions")
+        announced(f"ready: reading {deployment.topic(FLOW)}")
         site.run("models", "promote", FLOW, 2, "--force", "--to", "canary")
         first = announced("transactions/2 for 30.0% of customers") + 20
         deployment.wait(lambda: len(sent) > first + 300)
@@ -127,7 +127,7 @@ def test_an_episode_of_all_workers_traffic_is_told_once_across_a_restart(deploym
     deployment.configure(PROJECT + "    drift: {windows: [512]}\n")
     assert not watched()
     worker, _ = deployment.start_worker(), deployment.start_decider()
-    deployment.wait(lambda: deployment.log().count("ready: reading transactions") == 2)
+    deployment.wait(lambda: deployment.log().count(f"ready: reading {deployment.topic(FLOW)}") == 2)
     stream([row | {"b": None} for row in payments(15, 2)], 800)
     deployment.read("drift-alerts", until=lambda found: "critical" in str(found))
     deployment.stop(worker)

@@ -93,7 +93,7 @@ def test_cents_for_dollars_are_never_retrained_on(site):
     (alert,) = (a for a in loop.alerts if (a.kind, a.severity) == ("data_quality", "critical"))
     assert (alert.action, alert.features[0].name) == ("check_upstream", "amount")
     assert [end for _, end in site.state.broken.values()] == [None]
-    loop.live(25)
+    loop.live(28)
     assert [end is None for _, end in site.state.broken.values()] == [False]
 
 

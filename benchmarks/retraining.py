@@ -1,0 +1,115 @@
+"""The unattended loop on real services, after thieves change their ways. Prices do not move."""
+
+import json
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from benchmarks.setting import project_folder, run, stack, start
+from riskstream.demo.chronicle import Chronicle
+from riskstream.demo.fast_forward import day_by_day
+from riskstream.demo.processes import forget_named_services, running_worker
+from riskstream.demo.setting import World, live_messages, set_up, simulate
+from riskstream.lifecycle.judges import Judge
+from riskstream.lifecycle.logged import Logged
+from riskstream.lifecycle.sampling import Sampler
+from riskstream.project.model import Project
+from riskstream.registry.model import Model
+from riskstream.registry.versions import Registry
+from riskstream.times import DAY
+from riskstream.training.lesson import Lesson
+from riskstream.training.metrics import Curve
+from riskstream.training.trees import train_trees
+
+FLOW = "transactions"
+MEASURED_FROM, MEASURED_UNTIL, LAST_DAY = 130, 160, 167
+"""Days after the change."""
+
+
+def logged_since_shift(project: Project, world: World) -> tuple[Logged, Lesson]:
+    """Every archived event with its true label, the declined ones too."""
+    flow, parts = project.flow(FLOW), []
+    sampler = Sampler(project, flow)
+    for day in range(0, MEASURED_UNTIL, 40):  # In parts so small that none is sampled.
+        first_us, last_us = (world.shift_us + n * DAY for n in (day, min(day + 40, MEASURED_UNTIL)))
+        parts.append(sampler.labelled(np.isfinite, first_us, last_us - 1)[0])
+    logged = Logged.concatenate(parts)
+    is_bad = np.array([id_ in world.bad_ids[FLOW] for id_ in logged.events.ids])
+    return logged, Lesson.of(flow, logged.events, is_bad)
+
+
+def recovery(project: Project, world: World, logged: Logged, truth: Lesson) -> dict[str, object]:
+    flow, day = project.flow(FLOW), (logged.times_us - world.shift_us) / DAY
+    frozen, rows = Registry(project, flow).load(1), np.flatnonzero(day >= MEASURED_FROM)
+    test = truth.take(rows)
+
+    def quality(scores: np.ndarray) -> float:
+        return round(Curve.of(scores, test.is_bad).average_precision(), 3)
+
+    def quality_of(model: Model) -> float:
+        return quality(Judge(project, flow, model).scores(test.events))
+
+    old, loop = quality_of(frozen), quality(logged.scores[rows])
+    results: dict[str, object] = {"events": len(test), "frozen": old, "loop": loop}
+    # Neither could exist: they have every label, of declined payments too, and with no delay.
+    for name, first in (("the last 56 days", MEASURED_FROM - 56), ("every day since", 0)):
+        lesson = truth.take(np.flatnonzero((day >= first) & (day < MEASURED_FROM)))
+        best = quality_of(train_trees(flow, lesson, name))
+        results[f"trained on {name}"] = {
+            "ap": best,
+            "recovered": round((loop - old) / (best - old), 2),
+        }
+    return results
+
+
+def shuffled_challenger(project: Project, truth: Lesson) -> str:
+    flow, lesson = project.flow(FLOW), truth.take(np.arange(50_000))
+    shuffled = replace(lesson, is_bad=np.random.default_rng(0).permutation(lesson.is_bad))
+    model = Registry(project, flow).register(train_trees(flow, shuffled, "shuffled labels"), {})
+    promotion = start(project.folder, "models", "promote", model.name, stdout=-1)
+    return promotion.communicate()[0].splitlines()[0]
+
+
+def start_bad_canary(project: Project) -> None:
+    """The champion, with a threshold that declines far too much."""
+    registry = Registry(project, project.flow(FLOW))
+    champion = registry.champion()
+    manifest = msgspec.structs.replace(
+        champion.manifest, thresholds={"review": 0.002, "decline": 0.002}
+    )
+    model = registry.register(Model(manifest, champion.files), {})
+    run(project.folder, "models", "promote", model.name, "--force", "--to", "canary")
+
+
+def main(seed: int) -> None:
+    forget_named_services()
+    with project_folder() as folder, stack(folder) as services, ExitStack() as cleanup:
+        world = simulate(folder, seed, LAST_DAY, 1, [FLOW])
+        project = set_up(folder, services["redis"], [FLOW])
+        kafka, flow, messages = services["kafka"], project.flow(FLOW), live_messages(project)
+        worker = cleanup.enter_context(running_worker(project))
+        chronicle = Chronicle(project, kafka, FLOW, world.shift_us, cleanup)
+        unattended_steps = None
+        for _ in day_by_day(project, flow, kafka, messages, [], chronicle, worker):
+            if unattended_steps is None and chronicle.day > MEASURED_UNTIL + 1:
+                unattended_steps = len(chronicle.steps)
+                logged, truth = logged_since_shift(project, world)
+                refusal = shuffled_challenger(project, truth)
+                start_bad_canary(project)
+        later = chronicle.steps[unattended_steps:]
+        results = {
+            "average precision": recovery(project, world, logged, truth),
+            "promotions": sum(step.kind == "champion" for step in chronicle.steps),
+            "shuffled labels": refusal,
+            "bad canary": [
+                s.summary for s in later if (s.kind, s.by) == ("rolled_back", "automation")
+            ],
+        }
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 7)
