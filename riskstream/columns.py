@@ -31,3 +31,8 @@ def number_distinct(values: Sequence[Hashable]) -> tuple[Integers, list[Any]]:
     """Each value's place among the distinct values, and those values in order of appearance."""
     places: dict[Hashable, int] = defaultdict(count().__next__)
     return np.fromiter(map(places.__getitem__, values), np.int64, len(values)), list(places)
+
+
+def log_losses(scores: Numbers, is_bad: Mask | bool) -> Numbers:
+    """Capped at that of odds of 10,000 to 1, so that no single event outweighs many."""
+    return np.asarray(-np.log(np.maximum(np.where(is_bad, scores, 1 - scores), 1e-4)))

@@ -52,7 +52,9 @@ async def _connect(project: Project, resources: AsyncExitStack) -> _Shared:
         raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
     kafka, redis = (service_address(name, project.folder, project) for name in ("kafka", "redis"))
     keyspace = await resources.enter_async_context(open_keyspace(redis, project.name))
-    used = [topic for name, topic in project.topics.items() if name != "verdicts"]
+    used = [
+        topic for name, topic in project.topics.items() if name not in ("verdicts", "audit_anchors")
+    ]
     if created := ensure_topics(kafka, [*used, *(flow.topic for flow in project.flows.values())]):
         log.warning("created these topics with the broker's defaults: %s", ", ".join(created))
     shared = _Shared(kafka, keyspace, Tables(project, project.flows.values()), Publisher(kafka))

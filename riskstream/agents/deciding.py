@@ -37,6 +37,6 @@ class FlowAgent(BatchAgent):
         if time.monotonic() - self._reported_at > _REPORT_EVERY_S:
             self._reported_at, consumer = time.monotonic(), self.consumer
             behind = [n for n in consumer.partitions if consumer.backlog.is_behind(n)]
-            await self._pipeline.coverage.report(
+            await self._pipeline.report_progress(
                 consumer.partitions, behind, consumer.partition_count
             )

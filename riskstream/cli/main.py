@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from riskstream import __version__
-from riskstream.cli import drift, files, models, services
+from riskstream.cli import audit, dead_letters, drift, files, models, services
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.telemetry import console, printable
 
@@ -26,6 +26,10 @@ for _command in (files.features, files.train, files.score, files.backtest, drift
     app.command(rich_help_panel="On files, with no service")(_command)
 for _live in (services.worker, services.send, services.tail, services.backfill):
     app.command(rich_help_panel="On Kafka, Redis and Triton")(_live)
+app.add_typer(audit.audit, name="audit", rich_help_panel="On Kafka, Redis and Triton")
+app.add_typer(
+    dead_letters.dead_letters, name="dead-letters", rich_help_panel="On Kafka, Redis and Triton"
+)
 app.add_typer(models.models, name="models", rich_help_panel="On Kafka, Redis and Triton")
 app.add_typer(services.stack, name="stack", rich_help_panel="On Kafka, Redis and Triton")
 

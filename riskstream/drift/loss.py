@@ -1,9 +1,9 @@
-"""The model's Brier loss as labels come in, for the drift that inputs do not show.
+"""The model's log loss as labels come in, for the drift that inputs do not show.
 
 Labels are weeks late and mostly only the bad ones come. So each event that goes through is first
-counted as good, adding score² to the block of its own time, and a bad label later adds the rest
-of (1 - score)². A block whose labels are still to come understates the loss, so a rise is real as
-soon as it shows, while a fall counts only in blocks that are old enough.
+counted as good, in the block of its own time, and a bad label later adds the rest of its loss. A
+block whose labels are still to come understates the loss, so a rise is real as soon as it shows,
+while a fall counts only in blocks that are old enough.
 """
 
 import math
@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from riskstream.columns import Column, Numbers
+from riskstream.columns import Column, Numbers, log_losses
 from riskstream.drift.episodes import Evidence
 from riskstream.records import Movement
 from riskstream.times import MINUTE
 
 LOSS = "loss"
-WARNING_RATIO, CRITICAL_RATIO = 1.5, 2.0
-_CALM_RATIO, _STILL_CRITICAL_RATIO = 1.25, 1.75
+WARNING_RATIO, CRITICAL_RATIO = 1.25, 1.4
+_CALM_RATIO, _STILL_CRITICAL_RATIO = 1.1, 1.3
+_MISS = 4.0
+"""Losses are kept in this unit: about what a bad event costs that the model saw no sign of."""
 _MOST_BLOCKS = 4096
 _LEAD_IN = 512
 _ADWIN_DELTA = 0.002
@@ -42,7 +44,7 @@ class LossState(Struct):
     block_size: int = 64
     starts_us: list[float] = []
     counts: list[int] = []
-    squares: list[float] = []
+    good_losses: list[float] = []
     latest_us: float = -math.inf
     bad: list[int] = []
     """By block, at the last check."""
@@ -76,7 +78,7 @@ class _Span(NamedTuple):
 
 class LossWatch:
     def __init__(self, reference_loss: float | None, state: LossState) -> None:
-        self._reference, self.state = reference_loss, state
+        self._reference, self.state = reference_loss and reference_loss / _MISS, state
         self._checked: tuple[int, Numbers, Numbers] | None = None
         self.evidence: Evidence | None = None
 
@@ -84,21 +86,21 @@ class LossWatch:
         state = self.state
         times_us, scores = _usable(times_us, scores)
         order = np.argsort(times_us, kind="stable")
-        times_us, squares = times_us[order], scores[order] ** 2
+        times_us, losses = times_us[order], log_losses(scores[order], False) / _MISS
         at = int(times_us.searchsorted(state.latest_us, "right"))
         if at:  # These are late, and join the blocks of their own times.
             state.starts_us[0] = min(state.starts_us[0], float(times_us[0]))
             blocks = np.searchsorted(state.starts_us, times_us[:at], "right") - 1
-            for block, square in zip(blocks.tolist(), squares[:at].tolist(), strict=True):
+            for block, loss in zip(blocks.tolist(), losses[:at].tolist(), strict=True):
                 state.counts[block] += 1
-                state.squares[block] += square
+                state.good_losses[block] += loss
         while at < len(times_us):
             if not state.counts or state.counts[-1] >= state.block_size:
                 self._start_block(float(times_us[at]))
             last = min(at + state.block_size - state.counts[-1], len(times_us)) - 1
             end = int(times_us.searchsorted(times_us[last], "right"))
             state.counts[-1] += end - at
-            state.squares[-1] += float(squares[at:end].sum())
+            state.good_losses[-1] += float(losses[at:end].sum())
             state.latest_us, at = float(times_us[end - 1]), end
 
     def check(self, bad_times_us: Numbers, bad_scores: Numbers) -> bool:
@@ -122,13 +124,13 @@ class LossWatch:
         if len(state.counts) >= _MOST_BLOCKS:
             state.block_size *= 2
             state.starts_us = state.starts_us[::2]
-            state.counts, state.squares, state.bad = (
+            state.counts, state.good_losses, state.bad = (
                 np.reshape(each, (-1, 2)).sum(axis=1).tolist()
-                for each in (state.counts, state.squares, state.bad)
+                for each in (state.counts, state.good_losses, state.bad)
             )
         state.starts_us.append(time_us)
         state.counts.append(0)
-        state.squares.append(0.0)
+        state.good_losses.append(0.0)
         state.bad.append(0)
 
     def _blocks(self, times_us: Numbers, scores: Numbers) -> _Blocks:
@@ -136,7 +138,8 @@ class LossWatch:
         watched = (times_us >= starts_us[0]) & (times_us <= state.latest_us)
         places = starts_us.searchsorted(times_us[watched], "right") - 1
         bad = np.bincount(places, minlength=len(starts_us))
-        losses = state.squares + np.bincount(places, 1 - 2 * scores[watched], len(starts_us))
+        rest = (log_losses(scores[watched], True) - log_losses(scores[watched], False)) / _MISS
+        losses = state.good_losses + np.bincount(places, rest, len(starts_us))
         if (new := np.maximum(bad - state.bad, 0)).any():
             ages = _DELAYS_US[:-1].searchsorted(state.latest_us - starts_us)
             delays = np.bincount(ages, new, len(_DELAYS_US)) + (state.delays or 0)
@@ -210,10 +213,11 @@ class LossWatch:
             is_sure = span.is_above(WARNING_RATIO * rise.baseline, _LIKELY)
             rise.is_critical = ratio >= CRITICAL_RATIO and is_sure
         threshold = CRITICAL_RATIO if rise.is_critical else WARNING_RATIO
-        movement = Movement(LOSS, "adwin", ratio, threshold, rise.baseline, span.loss, span.events)
+        before, after = rise.baseline * _MISS, span.loss * _MISS
+        movement = Movement(LOSS, "adwin", ratio, threshold, before, after, span.events)
         phrase = (
             f"its loss on events that went through rose {ratio:.1f}-fold, "
-            f"from {rise.baseline:.2g} to {span.loss:.2g}, by the labels so far"
+            f"from {before:.2g} to {after:.2g}, by the labels so far"
         )
         self.state.rise, self.evidence = rise, Evidence(movement, phrase, rise.onset_us)
 

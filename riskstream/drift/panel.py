@@ -63,7 +63,8 @@ class Panel:
         self._is_raw = np.array([item.name not in computed for item in inputs])
         # Within a segment, a feature of a card's history can rest on a few dozen cards.
         is_firm = [not segment or i.name == SCORE or i.name not in computed for i in inputs]
-        self._may_be_critical = np.tile(is_firm, 2)
+        is_mild = np.array([item.name in settings.warn_only for item in inputs])
+        self._may_be_critical = np.tile(is_firm & ~is_mild, 2)
         found = calibrate(self.grid, values, breaks, settings.windows, alerts_per_event)
         self.thresholds = {each.window: each for each in found}
         self.reach = max(*settings.windows, 2 * LOOK_BACK * BLOCK)

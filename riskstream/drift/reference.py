@@ -63,7 +63,7 @@ class Reference:
         """The columns are in time order.
 
         Of those in `presence_only`, only missing-or-not is kept. `per_hour` is the true volume
-        when the rows are runs out of heavier traffic. `loss` is the model's held-out Brier loss
+        when the rows are runs out of heavier traffic. `loss` is the model's held-out log loss
         for each event that it would not decline.
         """
         if not columns:

@@ -14,6 +14,9 @@ from riskstream.times import HOUR, MINUTE, format_time
 VOLUME = "volume"
 _LEAST_STOP_US = 5 * MINUTE
 _LINGER = 0.75
+_CONFIRMING_BLOCKS, _WARY_BLOCKS = 4, 64
+"""A partition that runs ahead of the others looks like a drop, until their events come. So news
+waits for a few more blocks, and for many once time has been seen to go back."""
 
 
 class VolumeState(Struct):
@@ -23,6 +26,8 @@ class VolumeState(Struct):
     hour: int = 0
     """The hour that is filling. Those before it have been judged."""
     moved: Evidence | None = None
+    suspected: Evidence | None = None
+    blocks_to_wait: int = 0
 
 
 class VolumeWatch:
@@ -33,8 +38,10 @@ class VolumeWatch:
         """Takes one block's times, sorted. Its median is the clock, which no stray date moves."""
         state = self.state
         first, hour, last = (int(times_us[i] // HOUR) for i in (0, len(times_us) // 2, -1))
-        if state.first_hour is None or silenced or hour < state.hour - 1:
-            self._restart(hour)  # Going back in time is a replay, or a partition that lags.
+        if is_back := hour < state.hour - 1:  # A replay, or a partition that lags.
+            state.blocks_to_wait = _WARY_BLOCKS
+        if state.first_hour is None or silenced or is_back:
+            self._restart(hour)
         if first == last:
             state.counts[hour] = state.counts.get(hour, 0) + len(times_us)
         else:
@@ -42,6 +49,9 @@ class VolumeWatch:
                 state.counts[each] = state.counts.get(each, 0) + count
         if hour > state.hour:
             self._advance(hour)
+        state.blocks_to_wait = max(state.blocks_to_wait - 1, 0)
+        if state.suspected and not state.blocks_to_wait:
+            state.moved = state.suspected
 
     def stop(self, last_us: float, now_us: float) -> Evidence | None:
         """Whether a lull between these times is too long to be one."""
@@ -59,7 +69,7 @@ class VolumeWatch:
         return Evidence(movement, phrase, last_us)
 
     def _restart(self, hour: int) -> None:
-        self.state.counts = {}
+        self.state.counts, self.state.suspected = {}, None
         self.state.first_hour, self.state.hour = hour + 1, hour
 
     def _advance(self, hour: int) -> None:
@@ -80,7 +90,7 @@ class VolumeWatch:
         count = sum(state.counts.get(each, 0) for each in range(hour - length, hour))
         factor, limit = factor_between(count, expected), self._rhythm.factor
         if factor <= (limit**_LINGER if state.moved else limit):
-            state.moved = None
+            state.moved = state.suspected = None
             return
         before, after = round(expected / length, 1), round(count / length, 1)
         phrase = (
@@ -88,4 +98,6 @@ class VolumeWatch:
             f"where {before:,g} is usual at this time"
         )
         movement = Movement(VOLUME, VOLUME, factor, limit, before, after)
-        state.moved = Evidence(movement, phrase, float((hour - length) * HOUR))
+        if not state.suspected:
+            state.blocks_to_wait = max(state.blocks_to_wait, _CONFIRMING_BLOCKS + 1)
+        state.suspected = Evidence(movement, phrase, float((hour - length) * HOUR))

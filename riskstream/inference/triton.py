@@ -13,6 +13,7 @@ from tritonclient.utils import InferenceServerException
 
 from riskstream.columns import Numbers
 from riskstream.errors import ServiceError
+from riskstream.inference.channel import new_client
 from riskstream.inference.scorer import INPUT, OUTPUT
 from riskstream.registry.model import ONNX_FILE, Matrix, Model
 
@@ -72,13 +73,7 @@ class Triton:
 
 @asynccontextmanager
 async def open_triton(address: str, project: str, check: bool = True) -> AsyncIterator[Triton]:
-    options = [
-        ("grpc.max_send_message_length", -1),
-        ("grpc.max_receive_message_length", -1),
-        ("grpc.max_reconnect_backoff_ms", 2000),
-        ("grpc.enable_http_proxy", 0),
-    ]
-    client = InferenceServerClient(address, channel_args=options)
+    client = new_client(address)
     try:
         if check:
             with _triton_errors(address):

@@ -34,10 +34,10 @@ def train_and_register(
     as_of_us: float | None = None,
 ) -> Model:
     """The history must have its features."""
-    from riskstream.training.trees import train_trees
+    from riskstream.training.trees import train_servable
 
     lesson = lesson_of(flow, history, rows, source, as_of_us)
-    model = train_trees(flow, lesson, source).with_training(label_days=_label_days(history))
+    model = train_servable(flow, lesson, source).with_training(label_days=_label_days(history))
     traffic = history.events.take(_warm_rows(flow, history, rows))
     files = attachments(
         flow, Judge(project, flow, model), lesson, traffic, traffic.columns.get("time")

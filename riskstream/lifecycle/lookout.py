@@ -1,6 +1,7 @@
 """The drift monitor of a flow's champion, fed from audit records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,8 +11,8 @@ from riskstream.drift.monitor import Monitor
 from riskstream.drift.reference import SCORE, Reference
 from riskstream.errors import InputError
 from riskstream.lifecycle.judges import Judge
-from riskstream.lifecycle.lineage import field_sources, window_dependents
 from riskstream.lifecycle.logged import Logged
+from riskstream.project.lineage import field_sources, window_dependents
 from riskstream.project.model import Flow
 from riskstream.records import DriftAlert
 
@@ -23,10 +24,12 @@ class Lookout:
         self.champion, self.reference, self.settings = champion, reference, flow.drift
         self._cold, self._is_cold = window_dependents(flow), False
 
+        settings = replace(flow.drift, warn_only=window_dependents(flow, of_labels=True) - {SCORE})
+
         def monitor(state: bytes | None) -> Monitor:
             sources, model = field_sources(flow), champion.model.name
             return Monitor(
-                reference, flow.drift, flow=flow.name, model=model, sources=sources, state=state
+                reference, settings, flow=flow.name, model=model, sources=sources, state=state
             )
 
         try:

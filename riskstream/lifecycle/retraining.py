@@ -120,9 +120,9 @@ def _only_run(registry: Registry, by: str) -> Iterator[None]:
 
 
 def _train(flow: Flow, champion: Manifest, experience: Experience, since_us: float) -> Model:
-    from riskstream.training.trees import train_trees
+    from riskstream.training.trees import train_servable
 
-    model = train_trees(flow, _favouring_news(experience, since_us), "the archive")
+    model = train_servable(flow, _favouring_news(experience, since_us), "the archive")
     first, last = map(format_time, experience.times_us[[0, -1]])
     onset = format_time(since_us) if np.isfinite(since_us) else None
     days = champion.training.label_days  # The archive's young events would understate it.

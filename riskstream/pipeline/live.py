@@ -55,6 +55,11 @@ class LivePipeline:
         self._project, self._flow, self._enricher, self._decider = project, flow, enricher, decider
         self._ledger.contexts.update(decider.contexts)
 
+    async def report_progress(
+        self, assigned: Collection[int], behind: Collection[int], total: int
+    ) -> None:
+        await self.coverage.report(assigned, behind, total)
+
     async def process(self, messages: Sequence[Message]) -> Answers:
         """It can fail at any step and be run again, by any worker, with the same result."""
         watch = Stopwatch()

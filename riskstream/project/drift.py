@@ -36,6 +36,8 @@ class DriftSettings:
     segments: tuple[str, ...] = ()
     ignore: frozenset[str] = frozenset()
     silences: tuple[Silence, ...] = ()
+    warn_only: frozenset[str] = frozenset()
+    """Not a key: the agent puts the features that are made from labels here."""
 
 
 def checked_windows(sizes: Collection[float]) -> tuple[int, ...]:

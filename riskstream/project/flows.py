@@ -16,17 +16,26 @@ from riskstream.project.fields import (
     read_roles,
 )
 from riskstream.project.lifecycle import read_exploration, read_retraining, read_staging
-from riskstream.project.model import STANDARD_FLOWS, Field, Flow, FlowKind, Project, Rule
+from riskstream.project.model import (
+    STANDARD_FLOWS,
+    Delivery,
+    Field,
+    Flow,
+    FlowKind,
+    Project,
+    Rule,
+    Tier,
+)
 from riskstream.project.settings import Setting
 from riskstream.records import OUTCOMES, Mode, Outcome
 from riskstream.times import now_us, parse_moment
 
 RELOADED_KEYS = (
-    *("mode", "deadline", "model", "thresholds", "rules"),
+    *("mode", "deadline", "fallback", "model", "thresholds", "rules"),
     *("drift", "retraining", "rollout", "exploration"),
 )
 _KEYS = (
-    *("kind", "topic", "start", "on_invalid", "lateness", "accept", "secrets"),
+    *("kind", "topic", "start", "on_invalid", "delivery", "lateness", "accept", "secrets"),
     *("roles", "fields", "labels", "label_delay", "label_maturity", "features"),
     *RELOADED_KEYS,
 )
@@ -60,6 +69,8 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         start_us=_read_start(setting["start"], project),
         on_invalid=on_invalid.choice(OUTCOMES) if on_invalid else None,
         deadline_us=setting["deadline"].duration("100ms" if kind == "payments" else "500ms", "1ms"),
+        fallback=_read_fallback(setting["fallback"]),
+        delivery=setting["delivery"].choice(get_args(Delivery), "at_least_once"),
         lateness_us=setting["lateness"].duration("8d", least="1d"),
         accept={path: _accepted(entry) for path, entry in setting["accept"].entries().items()},
         secrets=secrets,
@@ -83,6 +94,14 @@ def _read_start(setting: Setting, project: Project) -> int | None:
     if not setting:
         return None
     return setting.read(lambda t: now_us() if t == "now" else parse_moment(t, project.zone))
+
+
+def _read_fallback(setting: Setting) -> frozenset[Tier]:
+    if not setting:
+        return frozenset(get_args(Tier))
+    if setting.texts() == ["wait"]:
+        return frozenset()
+    return frozenset(item.choice(get_args(Tier)) for item in setting)
 
 
 def _accepted(setting: Setting) -> frozenset[str]:

@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from riskstream.errors import InputError
 from riskstream.privacy import load_card_hasher
+from riskstream.project.archive import KEYS as ARCHIVE_KEYS
+from riskstream.project.archive import read_archive
 from riskstream.project.fields import read_fields, read_origins
 from riskstream.project.flows import RELOADED_KEYS, read_flow
 from riskstream.project.model import (
@@ -50,9 +52,9 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
     root = Setting.parse(text, file_name).only(*_KEYS)
     if root["version"].text() != "1":
         root["version"].fail("this release of riskstream reads version 1")
-    services = root["services"].only("kafka", "redis", "triton").entries()
+    services = root["services"].only("kafka", "redis", "triton", "schema_registry").entries()
     topics = root["topics"].only(*DEFAULT_TOPICS).entries()
-    archive = root["archive"].only("path", "every")
+    archive = root["archive"].only(*ARCHIVE_KEYS)
     tables = {n: _read_table(n, entry, folder) for n, entry in root["tables"].entries().items()}
     project = Project(
         folder=folder,
@@ -66,6 +68,7 @@ def parse_project(text: str, folder: Path, file_name: str = FILE_NAME) -> Projec
         models=_location(root["models"].optional_text() or "models", folder),
         archive=_location(archive["path"].optional_text() or "archive", folder),
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
+        archiving=read_archive(archive),
         lists={n: _read_list(n, entry, folder) for n, entry in root["lists"].entries().items()},
         list_files=tuple(
             folder / entry["file"].text()

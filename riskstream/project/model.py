@@ -10,6 +10,7 @@ from typing import Literal
 from riskstream.errors import InputError, suggest
 from riskstream.expressions.values import Expression, Kind
 from riskstream.privacy import CardHasher
+from riskstream.project.archive import ArchiveSettings
 from riskstream.project.drift import DriftSettings
 from riskstream.project.lifecycle import Exploration, Retraining, Staging
 from riskstream.records import Mode, Outcome
@@ -27,6 +28,8 @@ FIELD_KINDS: dict[FieldType, Kind] = {
     "card": Kind.CARD,
 }
 FlowKind = Literal["payments", "credit"]
+Tier = Literal["local", "stateless", "rules"]
+Delivery = Literal["at_least_once", "exactly_once"]
 
 DEFAULT_TOPICS = {
     "labels": "labels",
@@ -36,6 +39,7 @@ DEFAULT_TOPICS = {
     "drift_alerts": "drift-alerts",
     "verdicts": "verdicts",
     "model_events": "model-events",
+    "audit_anchors": "audit-anchors",
 }
 STANDARD_FLOWS: dict[str, FlowKind] = {"transactions": "payments", "applications": "credit"}
 
@@ -183,6 +187,9 @@ class Flow:
     start_us: int | None
     on_invalid: Outcome | None
     deadline_us: int
+    fallback: frozenset[Tier]
+    """The tiers that it may fall back to. Where none of them helps, it waits."""
+    delivery: Delivery
     lateness_us: int
     accept: Mapping[str, frozenset[str]]
     secrets: frozenset[str]
@@ -239,6 +246,7 @@ class Project:
     models: str
     archive: str
     archive_every_us: int
+    archiving: ArchiveSettings
     lists: Mapping[str, frozenset[str]]
     list_files: tuple[Path, ...]
     tables: Mapping[str, Table]

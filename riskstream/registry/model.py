@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from riskstream.columns import Columns
@@ -17,8 +17,9 @@ from riskstream.records import Outcome
 
 Matrix = NDArray[np.float32]
 ONNX_FILE, BOOSTER_FILE = "model.onnx", "booster.ubj"
+STATELESS_PREFIX = "stateless-"
 REFERENCE_FILE, STAND_INS_FILE = "reference.bin", "stand-ins.parquet"
-PASSED_LOSS = "passed_brier_loss"
+PASSED_LOSS = "passed_log_loss"
 """The metric that drift is watched on: the loss on the events that would not be declined."""
 
 
@@ -49,6 +50,14 @@ class Training(Struct):
     """When the drift began that it was trained for."""
 
 
+class Stateless(Struct):
+    """A second model, on the inputs that need no Redis."""
+
+    inputs: list[Input]
+    metrics: dict[str, float]
+    thresholds: dict[Outcome, float]
+
+
 class Manifest(Struct, kw_only=True):
     format: Literal[1] = 1
     flow: str
@@ -59,6 +68,7 @@ class Manifest(Struct, kw_only=True):
     training: Training
     metrics: dict[str, float]
     thresholds: dict[Outcome, float]
+    stateless: Stateless | None = None
     sha256: dict[str, str]
     attachments: dict[str, str] = {}
     """The hashes of the files that scoring does not need."""
@@ -72,6 +82,14 @@ class Model:
     @property
     def name(self) -> str:
         return f"{self.manifest.flow}/{self.manifest.version}"
+
+    def stateless(self) -> "Model | None":
+        """What decides under this model's name at the tier `stateless`."""
+        if not self.manifest.stateless:
+            return None
+        files = {name: self.files[STATELESS_PREFIX + name] for name in (ONNX_FILE, BOOSTER_FILE)}
+        own = asdict(self.manifest.stateless) | {"stateless": None, "sha256": file_hashes(files)}
+        return Model(replace(self.manifest, **own), files)
 
     def with_training(self, **facts: object) -> "Model":
         training = replace(self.manifest.training, **facts)

@@ -28,7 +28,7 @@ _faust_log = logging.getLogger("faust")
 
 _MAX_UNEXPLAINED_FAILURES = 5
 _DRAIN_TIMEOUT_S = 8
-_FETCH_WAIT_MS = 100
+_FETCH_WAIT_MS = 15
 """A fetch for idle partitions holds up the next one for busy partitions by at most this."""
 
 

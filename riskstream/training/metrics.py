@@ -66,16 +66,27 @@ def resampled_curves(
 
 
 def propose_thresholds(
-    scores: Numbers, is_bad: Mask, kind: FlowKind, weights: Numbers | float = 1
+    scores: Numbers,
+    is_bad: Mask,
+    kind: FlowKind,
+    weights: Numbers | float = 1,
+    least_precision: float = 0,
 ) -> dict[Outcome, float]:
-    """Decline where F0.5 peaks. Review down to where F2 peaks, or until the queue is full."""
+    """Decline where F0.5 peaks. Review down to where F2 peaks, or until the queue is full.
+
+    It declines nothing if the declines would be bad less often than `least_precision`.
+    """
     curve = Curve.of(scores, is_bad, weights)
     decline, flagged = curve.best_for(0.5), curve.bad + curve.good
-    room = flagged[decline] + _REVIEW_SHARE[kind] * flagged[-1]
-    review = max(min(curve.best_for(2), int(np.searchsorted(flagged, room, "right")) - 1), decline)
+    is_sure = curve.precision[decline] >= least_precision
+    room = is_sure * flagged[decline] + _REVIEW_SHARE[kind] * flagged[-1]
+    review = max(
+        min(curve.best_for(2), int(np.searchsorted(flagged, room, "right")) - 1), is_sure * decline
+    )
     # Halfway to the next score down, as nothing says where in that gap the line belongs.
     between = (curve.thresholds + np.append(curve.thresholds[1:], curve.thresholds[-1])) / 2
-    return {"review": float(f"{between[review]:.4g}"), "decline": float(f"{between[decline]:.4g}")}
+    limit = between[decline] if is_sure else 1
+    return {"review": float(f"{between[review]:.4g}"), "decline": float(f"{limit:.4g}")}
 
 
 def calibration(scores: Numbers, is_bad: Mask) -> list[tuple[int, float, float]]:

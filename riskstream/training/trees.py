@@ -1,24 +1,28 @@
 """Gradient-boosted trees for one flow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import xgboost
 
-from riskstream.columns import Integers, Mask, Numbers, number_distinct
+from riskstream.columns import Integers, Mask, Numbers, log_losses, number_distinct
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.inference.scorer import LocalScorer
+from riskstream.project.lineage import window_dependents
 from riskstream.project.model import Flow
 from riskstream.registry.model import (
     BOOSTER_FILE,
     ONNX_FILE,
     PASSED_LOSS,
+    STATELESS_PREFIX,
     Input,
     Manifest,
     Matrix,
     Model,
+    Stateless,
     Training,
     encode_inputs,
     file_hashes,
@@ -57,7 +61,24 @@ class _Fit:
     base_score: float
 
 
-def train_trees(flow: Flow, lesson: Lesson, source: str) -> Model:
+def train_servable(flow: Flow, lesson: Lesson, source: str) -> Model:
+    """With a stateless model beside it, if some of its inputs need windows and some do not."""
+    model, windowed = train_trees(flow, lesson, source), window_dependents(flow)
+    own = tuple(name for name in flow.model_inputs if name not in windowed)
+    if own in ((), flow.model_inputs):
+        return model
+    lesser = train_trees(replace(flow, model_inputs=own), lesson, source, least_precision=0.5)
+    files = model.files | {STATELESS_PREFIX + name: file for name, file in lesser.files.items()}
+    stateless = Stateless(
+        lesser.manifest.inputs, lesser.manifest.metrics, lesser.manifest.thresholds
+    )
+    manifest = msgspec.structs.replace(
+        model.manifest, stateless=stateless, sha256=file_hashes(files)
+    )
+    return Model(manifest, files)
+
+
+def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float = 0) -> Model:
     """Fits twice: without the held-out events, to measure, and then on all, to serve."""
     events, is_bad = lesson.events, lesson.is_bad
     _check(flow, is_bad)
@@ -68,11 +89,13 @@ def train_trees(flow: Flow, lesson: Lesson, source: str) -> Model:
         trial, final = (_fit(flow, part, trees, advance) for part in (fitting, lesson))
     later = held_out.events
     scores = _predict(trial, encode_inputs(trial.inputs, later.columns, len(later)))
-    thresholds = propose_thresholds(scores, held_out.is_bad, flow.kind, held_out.weights)
+    thresholds = propose_thresholds(
+        scores, held_out.is_bad, flow.kind, held_out.weights, least_precision
+    )
     metrics = summarise(scores, held_out.is_bad, held_out.weights)
     limit = flow.thresholds.get("decline", np.inf)
     if (passed := scores < (thresholds["decline"] if limit == "auto" else limit)).any():
-        loss = np.average((scores - held_out.is_bad) ** 2, weights=held_out.weights * passed)
+        loss = np.average(log_losses(scores, held_out.is_bad), weights=held_out.weights * passed)
         metrics[PASSED_LOSS] = round(float(loss), 8)
     files = {
         ONNX_FILE: to_onnx(final.booster, final.base_score),

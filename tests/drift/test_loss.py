@@ -15,7 +15,7 @@ def frauds(random, per_day, sizes, first, last):
 
 
 class Payments:
-    """1,800 a day with a loss of about 0.002, and chargebacks that take about six days."""
+    """1,800 a day with a loss of about 0.011, and chargebacks that take about six days."""
 
     def __init__(self, seed, days, *extra, usual=((2.5, (1, 1)), (2, (2, 8)))):
         random = np.random.default_rng(seed)
@@ -79,9 +79,9 @@ def test_labels_that_stop_coming_resolve_nothing_but_reversals_do():
     assert alert.state == "resolved"
 
 
-@pytest.mark.parametrize(("rate", "level"), [(0.2, None), (0.38, False), (0.6, True)])
+@pytest.mark.parametrize(("rate", "level"), [(0.2, None), (0.32, False), (0.6, True)])
 def test_defaults_on_loans_are_judged_by_the_same_ratios(rate, level):
-    random, watch = np.random.default_rng(0), LossWatch(0.16, LossState())
+    random, watch = np.random.default_rng(0), LossWatch(0.5, LossState())
     times_us, scores = np.arange(20_000) * 900e6, np.full(20_000, 0.2)
     bad = random.random(20_000) < np.where(np.arange(20_000) < 12_000, 0.2, rate)
     watch.add(times_us, scores)
@@ -94,4 +94,4 @@ def test_blocks_stay_bounded_and_keep_every_decision():
     watch.add(times_us[::2], np.full(500_000, 0.1))
     watch.add(times_us[1:20_000:2], np.full(10_000, 0.1))
     assert len(watch.state.counts) <= 4096
-    assert (sum(watch.state.counts), sum(watch.state.squares)) == (510_000, pytest.approx(5100))
+    assert (sum(watch.state.counts), sum(watch.state.good_losses)) == (510_000, pytest.approx(-510_000 * np.log(0.9) / 4))

@@ -49,3 +49,10 @@ def test_replays_gaps_and_stray_dates_are_not_changes_in_volume():
     strays.times_us[::500] = np.resize([0, np.nan, LIVE + 9000 * DAY], len(strays.times_us[::500]))
     for rows in (*[traffic(1, 3)] * 3, traffic(2, 3, LIVE + 5.4 * DAY), strays):
         assert feed(watcher, rows) == []
+
+
+def test_partitions_that_take_turns_are_not_a_drop():
+    rows = traffic(1, 10)
+    turns = np.lexsort((np.arange(len(rows.times_us)) % 3, np.arange(len(rows.times_us)) // 700))
+    rows.times_us[:] = rows.times_us[turns]
+    assert feed(volume_only(), rows) == []

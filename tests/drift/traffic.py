@@ -71,7 +71,7 @@ def build(rows, **options):
 
 @cache
 def reference():
-    return build(past(), loss=0.002)
+    return build(past(), loss=0.0106)
 
 
 def monitor(state=None, of=None, **settings):

@@ -1,6 +1,5 @@
 """What each of a flow's features is computed from."""
 
-from riskstream.drift.reference import SCORE
 from riskstream.project.model import VALUE_AGGREGATES, Derived, Flow, Window
 
 
@@ -12,9 +11,9 @@ def field_sources(flow: Flow) -> dict[str, frozenset[str]]:
     return sources
 
 
-def window_dependents(flow: Flow) -> frozenset[str]:
-    """The values that are off while the windows are not whole."""
-    found = {name for name, feature in flow.features.items() if isinstance(feature, Window)}
+def window_dependents(flow: Flow, of_labels: bool = False) -> frozenset[str]:
+    """The values that are off while the windows are not whole, or just those that use labels."""
+    found = {w.name for ws in flow.windows.values() for w in ws if w.uses_labels or not of_labels}
     for name, used in _direct_inputs(flow).items():
         if used & found:
             found.add(name)
@@ -31,4 +30,4 @@ def _direct_inputs(flow: Flow) -> dict[str, set[str]]:
             series = feature.series
             value = [series.of] if series.of and feature.aggregate in VALUE_AGGREGATES else []
             inputs[name] = {*series.by, *value, *(series.where.names if series.where else ())}
-    return inputs | {SCORE: set(flow.model_inputs)}
+    return inputs | {"score": set(flow.model_inputs)}

@@ -1,0 +1,1 @@
+"""Explaining, verifying and replaying archived decisions."""
