@@ -23,8 +23,9 @@ _CALM_RATIO, _STILL_CRITICAL_RATIO = 1.1, 1.3
 _MISS = 4.0
 """Losses are kept in this unit: about what a bad event costs that the model saw no sign of."""
 _MOST_BLOCKS = 4096
-_LEAD_IN = 512
-_ADWIN_DELTA = 0.002
+_LEAD_IN = 2048
+_ADWIN_DELTA = 0.05
+"""Lenient, since what ADWIN finds must still pass `_confirm`."""
 _LEAST_BAD, _LEAST_BAD_BLOCKS, _BURSTS = 25, 10, 3
 _SURE, _LIKELY = 3.0, 2.0
 """In standard errors."""
@@ -162,7 +163,7 @@ class LossWatch:
         size, reference = self.state.block_size, self._reference
         usual = size * max(reference or 0, blocks.losses.sum() / blocks.counts.sum(), _LEAST_LOSS)
         # Capped, a burst on one card weighs as much as a few separate frauds.
-        series = np.minimum(blocks.losses * size / np.maximum(blocks.counts, size), 2 * usual + 2)
+        series = np.minimum(blocks.losses * size / np.maximum(blocks.counts, size), 2 * usual + 6)
         # ADWIN needs a past to compare the first blocks with: the reference's loss, in lumps.
         lead_in = 2 * np.diff(np.arange(_LEAD_IN + 1) * size * (reference or 0) // 2)
         fed = series if reference is None else np.concatenate([lead_in, series])
