@@ -105,10 +105,21 @@ async def open_keyspace(address: str, project: str) -> AsyncIterator[Keyspace]:
             server = await client.info("server")
             if int(str(server["redis_version"]).split(".")[0]) < 7:
                 raise RedisError(f"version {server['redis_version']} is too old; 7 is needed")
+            parts: list[Any] = []
             if server.get("redis_mode", server.get("server_mode")) == "cluster":
                 await client.aclose()
                 client = RedisCluster.from_url(url, **options)
                 await client.initialize()
+                parts = list((await client.info("memory", target_nodes=client.PRIMARIES)).values())
+            if not parts or not isinstance(parts[0], dict):  # A single server, or a single shard.
+                parts = [await client.info("memory")]
+        for policy in {part.get("maxmemory_policy", "noeviction") for part in parts} - {
+            "noeviction"
+        }:
+            raise InputError(
+                f"Redis at {without_password(address)} evicts keys (maxmemory-policy is {policy}), "
+                "which would silently shorten windows and forget decisions; set it to noeviction"
+            )
         yield Keyspace(client, address, project)
     finally:
         await client.aclose()

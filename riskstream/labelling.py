@@ -55,9 +55,19 @@ class LabelJoiner:
         self._project, self._keyspace, self._enrichers = project, keyspace, enrichers
         self._archive = Archive(project.archive)
         self._index = LabelIndex(self._archive, private_folder(project.folder))
-        self._lease = lease
+        self._lease, self._working = lease, asyncio.Lock()
 
     async def catch_up(self) -> None:
+        async with self._working:
+            await self._catch_up()
+
+    async def redo(self, from_us: float) -> None:
+        """Writes again all that it has written to Redis since then."""
+        async with self._working:
+            await asyncio.to_thread(self._index.unsettle, from_us)
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
         if not await self._lease.hold():
             return
         for kind, name in await asyncio.to_thread(self._index.new_files):

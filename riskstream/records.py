@@ -44,10 +44,14 @@ class Decision(Struct, kw_only=True, gc=False):
     reasons: list[Reason]
     model: Annotated[str | None, _about("name/version")]
     policy: Annotated[str, _about("The version of the rules, lists and thresholds.")]
-    tier: Annotated[str, _about("What scored it: triton, local or rules. More may be added.")]
+    tier: Annotated[
+        str, _about("What scored it: triton, local, stateless or rules. More may be added.")
+    ]
     mode: Annotated[Mode, _about("Do not act on a shadow decision.")]
     late: Annotated[bool, _about("Past the deadline, counted from the broker's timestamp.")]
-    recorded: Annotated[bool, _about("Whether it is in the ledger of first decisions.")]
+    recorded: Annotated[
+        bool, _about("False if Redis did not confirm it. The first published stands.")
+    ]
 
 
 class Source(Struct, gc=False):
@@ -89,7 +93,7 @@ class Audit(Struct, kw_only=True, gc=False):
     features: Annotated[dict[str, Value], _about("As scored. Null is a missing value.")]
     rules: list[RuleResult]
     history_complete: Annotated[
-        bool, _about("False if a window reached back further than the state in Redis does.")
+        bool, _about("False if Redis was away, had lost data, or began after a window does.")
     ]
     tier_cause: Annotated[str | None, _about("Why the triton tier was skipped, if it was.")]
     repeat: Annotated[bool, _about("Whether an earlier delivery had already been decided.")]
@@ -99,6 +103,9 @@ class Audit(Struct, kw_only=True, gc=False):
         float | None,
         _about("The chance that exploration lets it through. Null unless it was eligible."),
     ] = None
+    shortened: Annotated[bool, _about("Parts are left out, as the broker refused its size.")] = (
+        False
+    )
 
 
 class Fault(Struct, frozen=True, gc=False):

@@ -13,13 +13,16 @@ from riskstream.agents.deciding import FlowAgent, flow_group
 from riskstream.agents.serving import FlowServer, ModelLoader
 from riskstream.archive.index import LabelIndex
 from riskstream.archive.store import Archive
-from riskstream.errors import InputError
+from riskstream.errors import InputError, ServiceError
+from riskstream.feature_store.coverage import Coverage
+from riskstream.integrity import Integrity
 from riskstream.keyspace import Keyspace, open_keyspace
 from riskstream.labelling import LabelJoiner
 from riskstream.lease import Lease
 from riskstream.project.model import Project, private_folder
 from riskstream.project.watching import ProjectWatcher
-from riskstream.streams.admin import ensure_topics, start_group_at
+from riskstream.restoring import Restorer
+from riskstream.streams.admin import end_offsets, ensure_topics, start_group_at
 from riskstream.streams.publisher import Publisher
 from riskstream.times import SECOND, format_time
 from riskstream.wiring import Tables, service_address
@@ -60,7 +63,22 @@ async def _connect(project: Project, resources: AsyncExitStack) -> _Shared:
     shared = _Shared(kafka, keyspace, Tables(project, project.flows.values()), Publisher(kafka))
     resources.callback(shared.tables.close)
     resources.callback(shared.publisher.close)
+    if await _is_unused(project, kafka, keyspace):
+        await Integrity(keyspace).begin()
     return shared
+
+
+async def _is_unused(project: Project, kafka: str, keyspace: Keyspace) -> bool:
+    """Whether nothing has been decided, and nothing that was backfilled is gone from Redis."""
+    archive = Archive(project.archive)
+    if any(end_offsets(kafka, project.topics["audit"])):
+        return False
+    try:
+        has_audit, has_backfill = (bool(archive.files(kind)) for kind in ("audit", "backfill"))
+    except ServiceError:  # No trouble with the archive may keep a worker from deciding.
+        return False
+    begun = [await Coverage(keyspace, flow, {}).has_begun() for flow in project.flows.values()]
+    return not has_audit and (not has_backfill or any(begun))
 
 
 async def deciding_agents(
@@ -73,7 +91,7 @@ async def deciding_agents(
     for name, flow in project.flows.items():
         servers.append(server := FlowServer(project, flow, shared.keyspace, shared.tables, loader))
         await server.start()
-        await server.pipeline.coverage.report([], [], 0)
+        await server.pipeline.report_progress([], [], 0)
         start_us, group = flow.start_us, flow_group(project, flow)
         if start_us is not None and start_group_at(shared.kafka, group, flow.topic, start_us):
             log.info("%s: starting from %s", name, format_time(start_us))
@@ -107,10 +125,13 @@ async def archiving_agents(
         ProjectWatcher(project, is_quiet=True), kafka, keyspace, lease, shared.publisher, index
     )
     resources.push_async_callback(drift.close)
+    restorer = Restorer(project, kafka, keyspace, lease, enrichers, joiner.redo)
+    resources.callback(restorer.close)
     return [kind(kafka, project, shared.publisher) for kind in (AuditAgent, LabelAgent)], [
         Chore("tables", shared.refresh_tables),
         Chore("lease", lease.hold, 2),  # Also while a long piece of work is under way.
         Chore("labels", joiner.catch_up, min(project.archive_every_us / SECOND, 5)),
+        Chore("restoring", restorer.tick, 0.5),
         Chore("drift", drift.tick),
         Chore("unloading", Unloader(project, keyspace, drift, resources).sweep, 3),
     ]

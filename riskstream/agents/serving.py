@@ -3,31 +3,44 @@
 import asyncio
 import logging
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from riskstream.errors import RiskstreamError
+from riskstream.breaker import Breaker
+from riskstream.errors import RiskstreamError, ServiceError
 from riskstream.inference.explainer import Explainer
-from riskstream.inference.scorer import LocalScorer, Scorer
-from riskstream.inference.triton import Triton, TritonScorer, open_triton
+from riskstream.inference.scorer import LocalScorer
+from riskstream.inference.triton import RefusalError, Triton, TritonScorer, open_triton
 from riskstream.keyspace import Keyspace
-from riskstream.pipeline.decider import Decider, Serving
-from riskstream.pipeline.live import LivePipeline
+from riskstream.pipeline.decider import Decider, Fallback, Serving
+from riskstream.pipeline.live import LivePipeline, Setup
 from riskstream.pipeline.split import Split
+from riskstream.project.lineage import window_dependents
 from riskstream.project.model import Flow, Project
 from riskstream.registry.model import Model
 from riskstream.registry.versions import Registry
 from riskstream.wiring import NoTriton, Tables, triton_address
 
 log = logging.getLogger(__name__)
-_RETRY_S = 10
+_RETRY_S, _PATIENCE_S = 10, 2
 _IN_USE_MS = 8000
 """How long after its last use a version stays on Triton. No request takes that long."""
 
 
 def in_use_key(keyspace: Keyspace, flow: str, version: int) -> bytes:
     return keyspace.key(f"in-use:{flow}:{version}")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    serving: Serving
+    stateless: Serving | None
+
+    @property
+    def model(self) -> Model:
+        return self.serving.model
 
 
 class ModelLoader:
@@ -37,30 +50,39 @@ class ModelLoader:
         self._project, self._resources = project, resources
         self._triton: Triton | None = None
 
-    async def load(self, model: Model) -> Serving:
-        """It scores and explains one row, so that no event pays for a cold start."""
-        flow, scorer = model.manifest.flow, await self._scorer(model)
-        row = np.zeros((1, len(model.manifest.inputs)), np.float32)
-        await scorer.score(row)
-        explainer = await asyncio.to_thread(Explainer, model)
-        await asyncio.to_thread(explainer.contributions, row)
-        if self._triton:
-            log.info("%s: model %s is on Triton at %s", flow, model.name, self._triton.address)
-        return Serving(model, scorer, explainer)
-
-    async def _scorer(self, model: Model) -> Scorer:
+    async def load(self, flow: Flow, model: Model) -> Loaded:
+        """Each part scores and explains one row, so that no event pays for a cold start."""
+        serving = await asyncio.to_thread(_warmed, model, "no_triton", "local")
+        lesser = model.stateless()
+        stateless = await asyncio.to_thread(_warmed, lesser, None, "stateless") if lesser else None
         if not self._triton:
             if isinstance(address := triton_address(self._project), NoTriton):
-                flow = model.manifest.flow
                 log.warning(
-                    "%s: %s, so model %s runs in this process", flow, address.why, model.name
+                    "%s: %s, so model %s runs in this process", flow.name, address.why, model.name
                 )
-                return await asyncio.to_thread(LocalScorer, model, "no_triton")
-            opening = open_triton(address, self._project.name)
+                return Loaded(serving, stateless)
+            opening = open_triton(address, self._project.name, check=False)
             self._triton = await self._resources.enter_async_context(opening)
         scorer = TritonScorer(self._triton, model)
-        await scorer.load()
-        return scorer
+        breaker = Breaker(model.name, "Triton", scorer.load, _PATIENCE_S)
+        try:
+            await scorer.load()
+            log.info("%s: model %s is on Triton at %s", flow.name, model.name, self._triton.address)
+        except ServiceError as error:
+            if isinstance(error, RefusalError) or "local" not in flow.fallback:
+                raise
+            breaker.trip("error", str(error))
+        assert isinstance(serving.scorer, LocalScorer)
+        fallback = Fallback(breaker, scorer.infer, serving.scorer)
+        return Loaded(Serving(model, scorer, serving.explainer, fallback), stateless)
+
+
+def _warmed(model: Model, cause: str | None, tier: str) -> Serving:
+    scorer, explainer = LocalScorer(model, cause, tier), Explainer(model)
+    row = np.zeros((1, len(model.manifest.inputs)), np.float32)
+    scorer.run(row)
+    explainer.contributions(row)
+    return Serving(model, scorer, explainer)
 
 
 class FlowServer:
@@ -71,8 +93,8 @@ class FlowServer:
     ) -> None:
         self._project, self._flow, self._keyspace = project, flow, keyspace
         self._tables, self._loader, self._registry = tables, loader, Registry(project, flow)
-        self._champion: Serving | None = None
-        self._canary: Serving | None = None
+        self._champion: Loaded | None = None
+        self._canary: Loaded | None = None
         self._failures: dict[int, tuple[float, str]] = {}
         self._described = ""
 
@@ -80,10 +102,9 @@ class FlowServer:
         """A champion that does not load is an error here, as nothing can take its place."""
         project, flow = self._project, self._flow
         if model := self._registry.champion():
-            self._champion = await self._loader.load(model)
-        decider = await self._decider(project, self._champion, None)
+            self._champion = await self._loader.load(flow, model)
         self.pipeline = LivePipeline(
-            project, flow, self._keyspace, self._tables.enricher(flow), decider
+            self._keyspace, await self._setup(project, self._champion, None)
         )
         await self.refresh(project)
 
@@ -94,19 +115,16 @@ class FlowServer:
             canary = await self._serve(rollout.challenger.version)
         if project is self._project and champion is self._champion and canary is self._canary:
             return
-        flow, decider = (
-            project.flow(self._flow.name),
-            await self._decider(project, champion, canary),
-        )
-        self.pipeline.use(project, flow, self._tables.enricher(flow), decider)
+        self.pipeline.use(await self._setup(project, champion, canary))
         self._project, self._champion, self._canary = project, champion, canary
 
     async def mark_in_use(self) -> None:
         for serving in filter(None, (self._champion, self._canary)):
             key = in_use_key(self._keyspace, self._flow.name, serving.model.manifest.version)
-            await self._keyspace.command("SET", key, 1, "PX", _IN_USE_MS)
+            with suppress(ServiceError):  # Without Redis, nothing is unloaded either.
+                await self._keyspace.command("SET", key, 1, "PX", _IN_USE_MS)
 
-    async def _serve(self, version: int | None) -> Serving | None:
+    async def _serve(self, version: int | None) -> Loaded | None:
         for serving in filter(None, (self._champion, self._canary)):
             if serving.model.manifest.version == version:
                 return serving
@@ -114,16 +132,17 @@ class FlowServer:
         if version is None or time.monotonic() < failed_at + _RETRY_S:
             return None
         try:
-            return await self._loader.load(await asyncio.to_thread(self._registry.load, version))
+            model = await asyncio.to_thread(self._registry.load, version)
+            return await self._loader.load(self._project.flow(self._flow.name), model)
         except RiskstreamError as error:
             self._failures[version] = time.monotonic(), str(error)
             if str(error) != told:
                 log.warning("%s: %s; going on without that version", self._flow.name, error)
             return None
 
-    async def _decider(
-        self, project: Project, champion: Serving | None, canary: Serving | None
-    ) -> Decider | Split:
+    async def _setup(
+        self, project: Project, champion: Loaded | None, canary: Loaded | None
+    ) -> Setup:
         flow = project.flow(self._flow.name)
 
         def build(serving: Serving | None) -> Decider:
@@ -134,16 +153,26 @@ class FlowServer:
                 log.warning("%s: its policy was not stored: %s", flow.name, error)
             return decider
 
-        main = await asyncio.to_thread(build, champion)
+        main = await asyncio.to_thread(build, champion.serving if champion else None)
         text = f"model {champion.model.name}" if champion else "rules alone"
         text += f", policy {main.policy.version}"
         decider: Decider | Split = main
         if canary:
-            decider = Split(flow, main, await asyncio.to_thread(build, canary), canary.model.name)
+            decider = Split(
+                flow, main, await asyncio.to_thread(build, canary.serving), canary.model.name
+            )
             text += f", and {canary.model.name} for {flow.staging.canary_share:.1%} of customers"
         if flow.mode == "shadow":
             text += "; in shadow mode, so its decisions say not to act on them"
         if text != self._described:
             log.info("%s: deciding with %s", flow.name, text)
         self._described = text
-        return decider
+        inputs = {i.name for own in (champion, canary) if own for i in own.model.manifest.inputs}
+        without_redis: Decider | Split | None = None
+        if "stateless" in flow.fallback and champion and not inputs & window_dependents(flow):
+            without_redis = decider
+        elif "stateless" in flow.fallback and champion and champion.stateless:
+            without_redis = await asyncio.to_thread(build, champion.stateless)
+        elif "rules" in flow.fallback:
+            without_redis = await asyncio.to_thread(build, None)
+        return Setup(project, flow, self._tables.enricher(flow), decider, without_redis)

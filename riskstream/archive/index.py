@@ -11,6 +11,7 @@ from typing import NamedTuple
 from riskstream.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.archive.store import EVENT_KINDS, Archive, Kind
 from riskstream.readers.label_reports import LabelReport
+from riskstream.times import now_us
 
 _FORMAT = 1
 _MAX_BAD_EVENTS = 1_000_000
@@ -105,6 +106,15 @@ class LabelIndex:
     def settle(self, cases: list[Case]) -> None:
         with self._db as db:
             db.executemany("DELETE FROM pending WHERE key = ?", [(case.key,) for case in cases])
+            rows = [(case.key, case.flow, now_us()) for case in cases]
+            db.executemany("INSERT OR REPLACE INTO settled VALUES (?, ?, ?)", rows)
+
+    def unsettle(self, from_us: float) -> None:
+        with self._db as db:
+            db.execute(
+                "INSERT OR IGNORE INTO pending SELECT key, flow FROM settled WHERE time >= ?",
+                [from_us],
+            )
 
     def set_bad(self, flow: str, events: Mapping[int, BadEvent | None]) -> None:
         """By key. None is for an event that is no longer bad."""

@@ -15,3 +15,6 @@ CREATE TABLE IF NOT EXISTS bad_events (
     key INTEGER PRIMARY KEY, flow TEXT, time REAL, model TEXT, score REAL, outcome TEXT,
     went_through INTEGER, owner TEXT
 );
+-- When each event's marks were last written, in case Redis loses them.
+CREATE TABLE IF NOT EXISTS settled (key INTEGER PRIMARY KEY, flow TEXT, time REAL);
+CREATE INDEX IF NOT EXISTS settled_by_time ON settled (time);

@@ -26,6 +26,7 @@ class Coverage:
     def __init__(self, keyspace: Keyspace, flow: Flow, cutoffs_us: dict[Series, int]) -> None:
         """`cutoffs_us` is the store's, and is moved here."""
         self._keyspace, self._flow, self._cutoffs_us = keyspace, flow, cutoffs_us
+        self._key = keyspace.key(f"coverage:{flow.name}")
         self._reach_us = {s: max(w.reach_us for w in ws) for s, ws in flow.windows.items()}
         self._recent: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_AGREEING_EVENTS))
         self._first_us: list[float] = []
@@ -59,6 +60,10 @@ class Coverage:
         await self._run({"reports": reports, "total": total}, begun_us)
         self._first_us.clear()
 
+    async def has_begun(self) -> bool:
+        fields = await self._keyspace.command("HKEYS", self._key)
+        return any(field.startswith(b"s") for field in fields)
+
     async def extend_back(self, first_us: float, last_us: float) -> None:
         """Records that every event between these times has been added."""
         await self._run({"filled_until": str(int(last_us))}, first_us)
@@ -69,8 +74,7 @@ class Coverage:
         kept = {s.id: reach + self._flow.lateness_us for s, reach in self._reach_us.items()}
         begun = False if begun_us is None else str(int(begun_us))
         request = msgspec.json.encode({**job, "kept": kept, "begun": begun})
-        key = self._keyspace.key(f"coverage:{self._flow.name}")
-        (reply,) = await self._keyspace.run(_SCRIPT, [([key], [request])])
+        (reply,) = await self._keyspace.run(_SCRIPT, [([self._key], [request])])
         by_id = {series.id.encode(): series for series in self._reach_us}
         self._complete_from_us = {by_id[name]: since for name, since, _ in reply}
         self._cutoffs_us.update({by_id[name]: cutoff for name, _, cutoff in reply})

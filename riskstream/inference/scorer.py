@@ -21,10 +21,8 @@ class Scorer(Protocol):
 
 
 class LocalScorer:
-    tier = "local"
-
-    def __init__(self, model: Model, cause: str | None = None) -> None:
-        self.cause = cause
+    def __init__(self, model: Model, cause: str | None = None, tier: str = "local") -> None:
+        self.tier, self.cause = tier, cause
         options = onnxruntime.SessionOptions()
         # More threads would add the trees in another order, and change the last digit.
         options.intra_op_num_threads = 1

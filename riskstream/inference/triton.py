@@ -101,16 +101,16 @@ class TritonScorer:
                     files={f"file:1/{ONNX_FILE}": self._model.files[ONNX_FILE]},
                     client_timeout=_LOAD_TIMEOUT_S,
                 )
-        await self._infer(np.zeros((1, len(self._model.manifest.inputs)), np.float32))
+        await self.infer(np.zeros((1, len(self._model.manifest.inputs)), np.float32))
 
     async def score(self, matrix: Matrix) -> Numbers:
         try:
-            return await self._infer(matrix)
+            return await self.infer(matrix)
         except ServiceError:
             await self.load()  # A Triton that has restarted has forgotten the model.
-            return await self._infer(matrix)
+            return await self.infer(matrix)
 
-    async def _infer(self, matrix: Matrix) -> Numbers:
+    async def infer(self, matrix: Matrix) -> Numbers:
         tensor = InferInput(INPUT, list(matrix.shape), "FP32").set_data_from_numpy(matrix)
         with _triton_errors(self._address):
             reply = await self._client.infer(self._name, [tensor], "1", client_timeout=_TIMEOUT_S)

@@ -5,7 +5,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
-from riskstream.records import Mode, Outcome
+from riskstream.records import Mode, Outcome, Reason
 
 
 class RuleNote(Struct, array_like=True, frozen=True):
@@ -54,3 +54,6 @@ class Ruling(Struct, array_like=True, gc=False):
     drivers: list[tuple[int, int]] | None = None
     """The terms that raised the score most, in ten-thousandths of log-odds."""
     propensity: float | None = None
+    recorded: bool = True
+    reasons: list[Reason] | None = None
+    """Only of a ruling that was restored from its audit record."""

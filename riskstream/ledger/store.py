@@ -1,12 +1,12 @@
 """The ledger in Redis: claim an id before counting it, commit its ruling before publishing it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from riskstream.errors import RiskstreamError
+from riskstream.errors import ServiceError
 from riskstream.keyspace import Keyspace, Script
 from riskstream.ledger.entries import Context, Ruling
 
@@ -32,6 +32,23 @@ def _matches(claim: bytes, first: bytes) -> bool:
     return claim == first or claim[:MAPPING_BYTES] != first[:MAPPING_BYTES]
 
 
+def sort_claims(
+    digests: Sequence[bytes], claims: Sequence[bytes], known: Mapping[bytes, Ruling | bytes]
+) -> Claims:
+    """`known` has the ruling, or the open claim, of each id that has been seen before."""
+    result, taken = Claims(), dict[bytes, bytes]()
+    for row, (digest, claim) in enumerate(zip(digests, claims, strict=True)):
+        entry = known.get(digest) or taken.get(digest)
+        if entry and not _matches(claim, entry.claim if isinstance(entry, Ruling) else entry):
+            result.conflicts.add(row)
+        elif isinstance(entry, Ruling):
+            result.decided[digest] = entry
+        elif digest not in taken:
+            taken[digest] = claim
+            result.undecided.append(row)
+    return result
+
+
 class Ledger:
     def __init__(self, keyspace: Keyspace, flow: str, retention_us: int) -> None:
         self._keyspace, self._flow, self._ttl_ms = keyspace, flow, retention_us // 1000
@@ -42,19 +59,10 @@ class Ledger:
         first: dict[bytes, bytes] = {}
         for digest, claim in zip(digests, claims, strict=True):
             first.setdefault(digest, claim)
-        entries = first | await self._write("claim", list(first), list(first.values()))
-        result, taken = Claims(), set()
-        for row, (digest, claim) in enumerate(zip(digests, claims, strict=True)):
-            entry = entries[digest]
-            ruling = _decode(entry) if len(entry) > _CLAIM_BYTES else None
-            if entry is not claim and not _matches(claim, ruling.claim if ruling else entry):
-                result.conflicts.add(row)
-            elif ruling:
-                result.decided[digest] = ruling
-            elif digest not in taken:
-                taken.add(digest)
-                result.undecided.append(row)
-        await self._fetch_contexts(result.decided.values())
+        entries = await self._write("claim", list(first), list(first.values()))
+        known = {d: _decode(e) if len(e) > _CLAIM_BYTES else e for d, e in entries.items()}
+        result = sort_claims(digests, claims, known)
+        await self._fetch_contexts(result.decided)
         return result
 
     async def commit(
@@ -69,7 +77,7 @@ class Ledger:
                 await self._keyspace.command("SET", name, packed, "PX", ttl_ms, "NX")
         entries = await self._write("commit", digests, list(map(_encode, rulings)))
         earlier = {digest: _decode(entry) for digest, entry in entries.items()}
-        await self._fetch_contexts(earlier.values())
+        await self._fetch_contexts(earlier)
         return earlier
 
     async def _write(
@@ -87,14 +95,15 @@ class Ledger:
         replies = zip(groups, await self._keyspace.run(_SCRIPT, requests), strict=True)
         return {digests[group[place]]: entry for group, found in replies for place, entry in found}
 
-    async def _fetch_contexts(self, rulings: Iterable[Ruling]) -> None:
-        for key in {ruling.context for ruling in rulings} - self.contexts.keys():
-            if not (packed := await self._keyspace.command("GET", self._context_key(key))):
-                raise RiskstreamError(
-                    f"Redis has lost the key {self._context_key(key).decode()}, which earlier "
-                    "decisions need; its maxmemory-policy must be noeviction"
-                )
-            self.contexts[key] = msgspec.msgpack.decode(packed, type=Context)
+    async def _fetch_contexts(self, rulings: Mapping[bytes, Ruling]) -> None:
+        for key in {ruling.context for ruling in rulings.values()} - self.contexts.keys():
+            if packed := await self._keyspace.command("GET", self._context_key(key)):
+                self.contexts[key] = msgspec.msgpack.decode(packed, type=Context)
+        # A lost shard can take a context with it. Its rulings are then as good as lost too.
+        if orphans := [d for d, ruling in rulings.items() if ruling.context not in self.contexts]:
+            for name in self._keyspace.keys(f"d:{self._flow}", orphans):
+                await self._keyspace.command("DEL", name)
+            raise ServiceError("Redis", "its ledger", "earlier decisions have lost their context")
 
     def _context_key(self, key: bytes) -> bytes:
         return self._keyspace.key(f"context:{key.hex()}")

@@ -84,6 +84,5 @@ def _label_days(history: History) -> int:
 
 def _warm_rows(flow: Flow, history: History, rows: Integers) -> Integers:
     """Windows are still filling at a file's start, unlike live ones. Up to half the rows go."""
-    reach_us = max((w.reach_us for windows in flow.windows.values() for w in windows), default=0)
-    cold = np.searchsorted(history.times_us[rows], history.times_us[0] + reach_us)
+    cold = np.searchsorted(history.times_us[rows], history.times_us[0] + flow.reach_us)
     return rows[min(int(cold), len(rows) // 2) :]

@@ -29,6 +29,7 @@ class _Decision(Struct, gc=False):
     model: str | None
     policy: str
     mode: str
+    tier: str
 
 
 class Record(Struct, gc=False):
@@ -39,18 +40,26 @@ class Record(Struct, gc=False):
     tier_cause: str | None = None
     repeat: bool = False
     propensity: float | None = None
+    shortened: bool = False
+
+    @property
+    def has_features(self) -> bool:
+        """False if it was decided on fewer of them, as Redis was away."""
+        return self.decision.tier in ("triton", "local") or not (self.tier_cause or "").startswith(
+            "redis"
+        )
 
 
 _decode = msgspec.json.Decoder(Record).decode
 
 
 def read_record(value: bytes | str | None) -> Record | None:
-    """None for a malformed event's, and for what is no audit record: archiving reports that."""
+    """None if it is no whole audit record of a well-formed event."""
     try:
         record = _decode(value or b"")
     except (ValueError, RecursionError):
         return None
-    return None if record.tier_cause == INVALID_EVENT else record
+    return None if record.tier_cause == INVALID_EVENT or record.shortened else record
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ class Sampler:
                     for record in filter(None, map(read_record, values)):
                         if not self._fits(record.decision.policy):
                             outdated += 1
-                        elif record.decision.event_id not in seen:
+                        elif record.has_features and record.decision.event_id not in seen:
                             seen.add(record.decision.event_id)
                             records.append(record)
                     parts.append(Logged.of(self._flow, records))

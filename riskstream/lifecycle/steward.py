@@ -99,6 +99,10 @@ class Steward:
                 memory.watched_from_us = float(logged.times_us[0])
             self._alert(self._lookout.observe(logged))
         if memory.trial and self.rollout.champion:
+            if not all(record.has_features for record in records):
+                logged = Logged.of(
+                    self._flow, [r for r in records if r.has_features]
+                ).in_time_order()
             with suppress(InputError):  # `_judge_trial` says what is wrong with the model.
                 judges = map(self._judge, (self.rollout.champion, memory.trial.challenger.version))
                 memory.trial.observe(self._flow, logged, *judges)

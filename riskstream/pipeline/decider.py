@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from riskstream.breaker import Allowance, Breaker, UnavailableError
 from riskstream.columns import Numbers
 from riskstream.expressions.values import Kind
 from riskstream.inference.explainer import Explainer
-from riskstream.inference.scorer import Scorer
+from riskstream.inference.scorer import LocalScorer, Scorer
 from riskstream.ledger.entries import Context, RuleNote, Ruling, TermNote
 from riskstream.ledger.store import MAPPING_BYTES
 from riskstream.policy import Judgement, Policy
@@ -22,7 +25,17 @@ from riskstream.registry.model import Matrix, Model, encode_inputs
 from riskstream.times import now_us
 
 MAX_DRIVERS = 4
+_TRITON_SHARE = 0.5
+"""Of the deadline, counted from the batch's start."""
 INVALID_EVENT = "invalid_event"
+
+
+@dataclass(frozen=True)
+class Fallback:
+    breaker: Breaker
+    call: Callable[[Matrix], Coroutine[Any, Any, Numbers]]
+    """One try on Triton."""
+    local: LocalScorer
 
 
 @dataclass(frozen=True)
@@ -30,11 +43,12 @@ class Serving:
     model: Model
     scorer: Scorer
     explainer: Explainer
+    fallback: Fallback | None = None
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self.timings = Timings()
+    def __init__(self, allowance: Allowance | None = None) -> None:
+        self.timings, self.allowance = Timings(), allowance
         self._last = time.perf_counter()
 
     def lap(self) -> float:
@@ -43,10 +57,14 @@ class Stopwatch:
         return round((self._last - before) * 1000, 3)
 
 
+def mapping_of(project: Project, flow: Flow) -> bytes:
+    fields = sorted((field.name, field.type) for field in flow.fields.values())
+    return bytes.fromhex(digest(project.hash_card.key_id, *fields))[:MAPPING_BYTES]
+
+
 def claims_of(project: Project, flow: Flow, events: Events) -> list[bytes]:
     """What each event says, in short: its id may be used again only with the same claim."""
-    fields = sorted((field.name, field.type) for field in flow.fields.values())
-    mapping = bytes.fromhex(digest(project.hash_card.key_id, *fields))[:MAPPING_BYTES]
+    mapping = mapping_of(project, flow)
     return [mapping + fingerprint for fingerprint in fingerprints(events, list(flow.fields))]
 
 
@@ -60,7 +78,7 @@ class Decider:
         ]
         self._places = {term.name: place for place, term in enumerate(terms)}
         self._missing = {f"{name} is missing": place for name, place in self._places.items()}
-        self._context = Context(
+        usual = Context(
             model=serving.model.name if serving else None,
             policy=self.policy.version,
             tier=serving.scorer.tier if serving else "rules",
@@ -73,17 +91,22 @@ class Decider:
             features=flow.computed,
         )
         invalid = Context(None, self.policy.version, "rules", INVALID_EVENT, flow.mode)
-        self._key, self._invalid_key = self._context.key(), invalid.key()
-        self.contexts = {self._key: self._context, self._invalid_key: invalid}
+        by_cause: dict[str | None, Context] = {None: usual, INVALID_EVENT: invalid}
+        for kind in ("timeout", "error"):
+            for cause, tier in ((f"triton_{kind}", "local"), (f"redis_{kind}", usual.tier)):
+                by_cause[cause] = msgspec.structs.replace(usual, tier=tier, tier_cause=cause)
+        self._keys = {cause: context.key() for cause, context in by_cause.items()}
+        self.contexts = {self._keys[cause]: context for cause, context in by_cause.items()}
 
     async def decide(
-        self, events: Events, claims: Sequence[bytes], watch: Stopwatch
+        self, events: Events, claims: Sequence[bytes], watch: Stopwatch, cause: str | None = None
     ) -> list[Ruling]:
-        matrix, scores = await self.score(events)
+        """`cause` says why the events have no windows, if they have none."""
+        matrix, scores, skipped = await self._score(events, watch.allowance)
         watch.timings.score_ms = watch.lap()
         judgement = self.policy.judge(events.columns, scores)
         drivers = await self._drivers(matrix, judgement)
-        rulings = self._rulings(events, claims, scores, judgement)
+        rulings = self._rulings(self._keys[skipped or cause], events, claims, scores, judgement)
         for row, found in drivers.items():
             rulings[row].drivers = found
         watch.timings.policy_ms = watch.lap()
@@ -92,14 +115,31 @@ class Decider:
     def decide_invalid(self, claim: bytes) -> Ruling:
         assert self._flow.on_invalid
         outcome = OUTCOMES.index(self._flow.on_invalid)
-        return Ruling(self._invalid_key, claim, now_us(), outcome, None, False, False)
+        return Ruling(self._keys[INVALID_EVENT], claim, now_us(), outcome, None, False, False)
 
     async def score(self, events: Events) -> tuple[Matrix, Numbers]:
-        if not self._serving:
-            return np.empty((len(events), 0), np.float32), np.full(len(events), np.nan)
-        matrix = encode_inputs(self._serving.model.manifest.inputs, events.columns, len(events))
+        return (await self._score(events, None))[:2]
+
+    async def _score(
+        self, events: Events, allowance: Allowance | None
+    ) -> tuple[Matrix, Numbers, str | None]:
+        """Also says why Triton was skipped, if it was."""
+        if not (serving := self._serving):
+            return np.empty((len(events), 0), np.float32), np.full(len(events), np.nan), None
+        matrix, cause = (
+            encode_inputs(serving.model.manifest.inputs, events.columns, len(events)),
+            None,
+        )
+        if (fallback := serving.fallback) and allowance and "local" in self._flow.fallback:
+            try:
+                limit_s = allowance.until(_TRITON_SHARE)
+                scores = await fallback.breaker.call(lambda: fallback.call(matrix), limit_s)
+            except UnavailableError as error:
+                scores, cause = fallback.local.run(matrix), error.cause
+        else:
+            scores = await serving.scorer.score(matrix)
         # Rounded before it meets a threshold, so that the record shows the value that counted.
-        return matrix, np.round(await self._serving.scorer.score(matrix), 10)
+        return matrix, np.round(scores, 10), cause
 
     async def _drivers(
         self, matrix: Matrix, judgement: Judgement
@@ -120,9 +160,14 @@ class Decider:
         }
 
     def _rulings(
-        self, events: Events, claims: Sequence[bytes], scores: Numbers, judgement: Judgement
+        self,
+        key: bytes,
+        events: Events,
+        claims: Sequence[bytes],
+        scores: Numbers,
+        judgement: Judgement,
     ) -> list[Ruling]:
-        key, now, outcomes = self._key, now_us(), judgement.outcomes.tolist()
+        now, outcomes = now_us(), judgement.outcomes.tolist()
         stated = scores.tolist() if self._serving else [None] * len(events)
         rulings = [
             Ruling(key, claim, now, outcome, score, False, True, features)

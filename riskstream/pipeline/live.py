@@ -1,163 +1,173 @@
 """The path of a batch of live messages, up to the records that answer them."""
 
-from collections import Counter
+import asyncio
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TypeVar
 
-import msgspec
 import numpy as np
 
+from riskstream.breaker import Allowance, Breaker, UnavailableError, Work
+from riskstream.columns import Mask, Numbers
 from riskstream.feature_store.coverage import Coverage
 from riskstream.feature_store.enrich import Enricher
 from riskstream.feature_store.online import OnlineWindows
+from riskstream.integrity import Integrity
 from riskstream.keyspace import Keyspace
 from riskstream.ledger.entries import Ruling
 from riskstream.ledger.store import Claims, Ledger
+from riskstream.pipeline.answers import Answers, answer
+from riskstream.pipeline.answers import Output as Output
+from riskstream.pipeline.answers import dead_letter as dead_letter
 from riskstream.pipeline.decider import Decider, Stopwatch, claims_of
-from riskstream.pipeline.parsing import Message, Parsed, Rejection, parse, sent_us
-from riskstream.pipeline.rendering import render, rule_results
+from riskstream.pipeline.missed import Decided, Missed
+from riskstream.pipeline.parsing import Message, Parsed, parse, sent_us
 from riskstream.pipeline.split import Split
 from riskstream.project.model import Flow, Project
-from riskstream.readers.history import CONFLICT
-from riskstream.readers.messages import redact, visible_paths
-from riskstream.records import Audit, DeadLetter, Fault, Source, Timings, record_key
-from riskstream.times import format_times
+from riskstream.readers.events import Events
+from riskstream.times import now_us
 
-Output = tuple[str, bytes | None, bytes]
-"""A topic, a key and a value."""
-_encode = msgspec.json.Encoder().encode
+T = TypeVar("T")
+_READING_SHARE, _COMMIT_SHARE = 0.6, 0.9
+"""Of the deadline, counted from the batch's start."""
+_PATIENCE_S = 3
+_LEFT_FOR_NEXT_BATCH = 50
+"""Traffic goes on while missed decisions are handed over, so the last few go with a batch."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a reload may replace. A batch keeps the one that it began with."""
+
+    project: Project
+    flow: Flow
+    enricher: Enricher
+    decider: Decider | Split
+    without_redis: Decider | Split | None = None
+    """None if the flow waits for Redis."""
 
 
 @dataclass
-class Answers:
-    outputs: list[Output] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
+class _Batch:
+    setup: Setup
+    parsed: Parsed
+    claims: list[bytes]
+    watch: Stopwatch
+    cause: str | None = None
 
 
 class LivePipeline:
-    def __init__(
-        self,
-        project: Project,
-        flow: Flow,
-        keyspace: Keyspace,
-        enricher: Enricher,
-        decider: Decider | Split,
-    ) -> None:
-        self._ledger = Ledger(keyspace, flow.name, project.ledger_retention_us)
-        self.use(project, flow, enricher, decider)
-        self.windows = OnlineWindows(keyspace, flow)
-        self.coverage = Coverage(keyspace, flow, self.windows.cutoffs_us)
+    def __init__(self, keyspace: Keyspace, setup: Setup) -> None:
+        flow, self._integrity, self._missed = setup.flow, Integrity(keyspace), Missed()
+        self._ledger = Ledger(keyspace, flow.name, setup.project.ledger_retention_us)
+        self._windows = OnlineWindows(keyspace, flow)
+        self._coverage = Coverage(keyspace, flow, self._windows.cutoffs_us)
+        self._breaker = Breaker(flow.name, "Redis", self._probe, _PATIENCE_S)
+        self.use(setup)
 
-    def use(
-        self, project: Project, flow: Flow, enricher: Enricher, decider: Decider | Split
-    ) -> None:
-        """Takes up other models or another policy. The fields and features must be the same."""
-        self._project, self._flow, self._enricher, self._decider = project, flow, enricher, decider
-        self._ledger.contexts.update(decider.contexts)
+    def use(self, setup: Setup) -> None:
+        """The fields and features must stay the same."""
+        self._setup = setup
+        for decider in filter(None, (setup.decider, setup.without_redis)):
+            self._ledger.contexts.update(decider.contexts)
+
+    async def process(self, messages: Sequence[Message]) -> Answers:
+        """It can fail at any step and be run again, by any worker, with the same result."""
+        setup, oldest_us = self._setup, np.fmin.reduce([sent_us(m) for m in messages])
+        watch = Stopwatch(Allowance(setup.flow.deadline_us, len(messages), now_us() - oldest_us))
+        # 1. Parse. A malformed message becomes a dead letter, and the batch goes on.
+        parsed = parse(setup.project, setup.flow, setup.enricher, messages)
+        watch.timings.parse_ms = watch.lap()
+        # 2. Claim each id, so that a conflicting reuse never reaches a window.
+        batch = _Batch(setup, parsed, claims_of(setup.project, setup.flow, parsed.events), watch)
+        claims = await self._claim(batch)
+        watch.timings.claim_ms = watch.lap()
+        # 3. Count the events into the windows, score them and apply the policy.
+        rulings = await self._decide(batch, claims.undecided)
+        # 4. Commit. If another worker was first, its ruling is the one to publish.
+        own = {parsed.events.digests[row]: ruling for row, ruling in rulings.items()}
+        claims.decided |= await self._commit(batch, rulings)
+        watch.timings.commit_ms = watch.lap()
+        contexts = self._ledger.contexts
+        return answer(setup.project, setup.flow, parsed, claims, own, contexts, watch.timings)
 
     async def report_progress(
         self, assigned: Collection[int], behind: Collection[int], total: int
     ) -> None:
-        await self.coverage.report(assigned, behind, total)
+        if not self._breaker.cause:
+            await self._coverage.report(assigned, behind, total)
 
-    async def process(self, messages: Sequence[Message]) -> Answers:
-        """It can fail at any step and be run again, by any worker, with the same result."""
-        watch = Stopwatch()
-        # 1. Parse. A malformed message becomes a dead letter, and the batch goes on.
-        parsed = parse(self._project, self._flow, self._enricher, messages)
-        watch.timings.parse_ms = watch.lap()
-        # 2. Claim each id, so that a conflicting reuse never reaches a window.
-        digests, stated = parsed.events.digests, claims_of(self._project, self._flow, parsed.events)
-        claims = await self._ledger.claim(digests, stated)
-        watch.timings.claim_ms = watch.lap()
-        # 3. Count the events into the windows, score them and apply the policy.
-        rulings = await self._decide(parsed, claims.undecided, stated, watch)
-        # 4. Commit. If another worker was first, its ruling is the one to publish.
-        own = {digests[row]: ruling for row, ruling in rulings.items()}
-        claims.decided |= await self._ledger.commit(list(own), list(own.values()))
-        watch.timings.commit_ms = watch.lap()
-        return self._answer(parsed, claims, own, watch.timings)
+    async def _on_redis(self, batch: _Batch, work: Work[T], share: float) -> T | None:
+        """None if Redis is away. The batch then goes on without it, and `batch.cause` says why."""
+        if not batch.setup.without_redis:
+            return await work()
+        if not batch.cause and batch.watch.allowance:
+            try:
+                return await self._breaker.call(work, batch.watch.allowance.until(share))
+            except UnavailableError as error:
+                batch.cause = error.cause
+        return None
 
-    async def _decide(
-        self, parsed: Parsed, rows: list[int], claims: list[bytes], watch: Stopwatch
-    ) -> dict[int, Ruling]:
-        rulings = {n: self._decider.decide_invalid(claims[n]) for n in rows if n in parsed.invalid}
+    async def _probe(self) -> None:
+        await self._integrity.is_whole()
+        await self._missed.hand_over(self._ledger, self._windows, leaving=_LEFT_FOR_NEXT_BATCH)
+
+    async def _claim(self, batch: _Batch) -> Claims:
+        digests = batch.parsed.events.digests
+
+        async def claim() -> Claims:
+            await self._missed.hand_over(self._ledger, self._windows)
+            return await self._ledger.claim(digests, batch.claims)
+
+        claims = await self._on_redis(batch, claim, _READING_SHARE)
+        return claims or self._missed.claim(digests, batch.claims)
+
+    async def _decide(self, batch: _Batch, rows: list[int]) -> dict[int, Ruling]:
+        setup, parsed, claims = batch.setup, batch.parsed, batch.claims
+        rulings = {n: setup.decider.decide_invalid(claims[n]) for n in rows if n in parsed.invalid}
         if valid := [row for row in rows if row not in parsed.invalid]:
-            events = parsed.events.take(valid)
-            windows = await self.windows.update(events)
-            # Nothing is awaited between these, so a reload cannot mix two versions of a list.
-            events, decider = self._enricher.after_windows(events, windows), self._decider
-            watch.timings.features_ms = watch.lap()
-            decided = await decider.decide(events, [claims[row] for row in valid], watch)
+            events, is_complete = await self._with_windows(batch, valid)
+            batch.watch.timings.features_ms = batch.watch.lap()
+            decider = setup.without_redis if batch.cause and setup.without_redis else setup.decider
+            decided = await decider.decide(
+                events, [claims[n] for n in valid], batch.watch, batch.cause
+            )
             rulings.update(zip(valid, decided, strict=True))
-            if self._flow.windows:
-                times_us = events.columns["time"]
-                partitions = np.array([parsed.messages[row].partition for row in valid])
-                self.coverage.observe(partitions, times_us)
-                for place in np.flatnonzero(~self.coverage.is_complete(times_us)).tolist():
-                    decided[place].history_complete = False
+            for place in np.flatnonzero(~is_complete).tolist():
+                decided[place].history_complete = False
         for row, ruling in rulings.items():
-            ruling.late = sent_us(parsed.messages[row]) + self._flow.deadline_us < ruling.decided_us
+            ruling.late = sent_us(parsed.messages[row]) + setup.flow.deadline_us < ruling.decided_us
         return rulings
 
-    def _answer(
-        self, parsed: Parsed, claims: Claims, own: dict[bytes, Ruling], timings: Timings
-    ) -> Answers:
-        flow, topics, contexts = self._flow, self._project.topics, self._ledger.contexts
-        rows = [row for row in range(len(parsed.events)) if row not in claims.conflicts]
-        events = parsed.events.take(rows) if claims.conflicts else parsed.events
-        messages = [parsed.messages[row] for row in rows]
-        rulings = [claims.decided.get(digest) or own[digest] for digest in events.digests]
-        fresh = own.keys() - claims.decided.keys()
-        sent = format_times(np.array([sent_us(message) for message in messages]))
-        answers = Answers()
-        rendered = render(flow, events, rulings, contexts, recorded=True)
-        for (decision, fields, features), digest, ruling, message, sent_at in zip(
-            rendered, events.digests, rulings, messages, sent, strict=True
-        ):
-            context, key = contexts[ruling.context], record_key(flow.name, decision.event_id)
-            audit = Audit(
-                decision=decision,
-                event=fields,
-                features=features,
-                rules=rule_results(ruling, context) if ruling.fired or ruling.failed else [],
-                history_complete=ruling.history_complete,
-                tier_cause=context.tier_cause,
-                repeat=digest not in fresh,
-                source=Source(message.topic, message.partition, message.offset, sent_at),
-                timings=timings,
-                propensity=ruling.propensity,
-            )
-            fresh.discard(digest)
-            answers.outputs.append((topics["decisions"], key, _encode(decision)))
-            answers.outputs.append((topics["audit"], key, _encode(audit)))
-        conflicts = [
-            Rejection(parsed.messages[row], parsed.events.ids[row], self._conflict)
-            for row in sorted(claims.conflicts - parsed.invalid)
-        ]
-        rejections, visible = [*parsed.rejections, *conflicts], visible_paths(flow)
-        answers.outputs += [dead_letter(self._project, flow.name, r, visible) for r in rejections]
-        answers.counts.update(
-            decided=len(rows), dead_letters=len(rejections), skipped=parsed.skipped
+    async def _with_windows(self, batch: _Batch, rows: list[int]) -> tuple[Events, Mask]:
+        flow, events = batch.setup.flow, batch.parsed.events.take(rows)
+        if not flow.windows:
+            return batch.setup.enricher.after_windows(events, {}), np.ones(len(rows), bool)
+
+        async def update() -> tuple[dict[str, Numbers], bool]:
+            return await asyncio.gather(self._windows.update(events), self._integrity.is_whole())
+
+        found = await self._on_redis(batch, update, _READING_SHARE)
+        names = (window.name for windows in flow.windows.values() for window in windows)
+        windows, is_whole = found or ({name: np.full(len(rows), np.nan) for name in names}, False)
+        times_us = events.columns["time"]
+        self._coverage.observe(
+            np.array([batch.parsed.messages[n].partition for n in rows]), times_us
         )
-        return answers
+        is_complete = self._coverage.is_complete(times_us) & is_whole
+        return batch.setup.enricher.after_windows(events, windows), is_complete
 
-    @property
-    def _conflict(self) -> Fault:
-        return msgspec.structs.replace(CONFLICT, field=self._flow.message_id.origins[0].path)
-
-
-def dead_letter(
-    project: Project, flow: str | None, rejection: Rejection, visible: Collection[str]
-) -> Output:
-    message, event_id = rejection.message, rejection.event_id
-    (sent_at,) = format_times(np.array([sent_us(message)]))
-    record = DeadLetter(
-        flow=flow,
-        event_id=event_id,
-        error=rejection.fault,
-        source=Source(message.topic, message.partition, message.offset, sent_at),
-        payload=redact(message.value, visible),
-    )
-    key = record_key(flow, event_id) if flow and event_id else None
-    return project.topics["dead_letters"], key, _encode(record)
+    async def _commit(self, batch: _Batch, rulings: dict[int, Ruling]) -> dict[bytes, Ruling]:
+        """Returns the rulings of other workers that got there first."""
+        events, own = batch.parsed.events, list(rulings.values())
+        digests = [events.digests[row] for row in rulings]
+        earlier = await self._on_redis(
+            batch, lambda: self._ledger.commit(digests, own), _COMMIT_SHARE
+        )
+        if earlier is None and own:
+            # A write that timed out may yet be applied, so what is published is this same ruling.
+            for ruling in own:
+                ruling.recorded = False
+            is_valid = np.array([row not in batch.parsed.invalid for row in rulings])
+            self._missed.keep(Decided(events.take(list(rulings)), own, is_valid))
+        return earlier or {}

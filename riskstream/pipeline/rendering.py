@@ -1,15 +1,16 @@
 """From a ruling to its public records. A first delivery and a repeated one take the same path."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC
 
 import numpy as np
 
-from riskstream.ledger.entries import Context, Ruling
+from riskstream.ledger.entries import Context, RuleNote, Ruling
 from riskstream.pipeline.decider import INVALID_EVENT
 from riskstream.project.model import Flow
 from riskstream.readers.events import Events, as_rows
-from riskstream.records import OUTCOMES, Decision, Reason, RuleResult, Value
-from riskstream.times import format_time
+from riskstream.records import OUTCOMES, Audit, Decision, Reason, RuleResult, Value
+from riskstream.times import format_time, parse_moment
 
 Values = dict[str, Value]
 _INVALID = Reason(INVALID_EVENT, "The event is malformed; its dead letter says how", False)
@@ -48,7 +49,7 @@ def render(
             tier=context.tier,
             mode=context.mode,
             late=ruling.late,
-            recorded=recorded,
+            recorded=recorded and ruling.recorded,
         )
         yield decision, fields, features
 
@@ -65,8 +66,38 @@ def rule_results(ruling: Ruling, context: Context) -> list[RuleResult]:
     return results
 
 
+def ruling_of(audit: Audit, mapping: bytes, contexts: dict[bytes, Context]) -> Ruling:
+    """A ruling that renders as this record again. Its context is added to `contexts`."""
+    d, results = audit.decision, list(enumerate(audit.rules))
+    rules = tuple(RuleNote(rule.name, rule.then, "", False, rule.shadow) for rule in audit.rules)
+    context = Context(
+        d.model, d.policy, d.tier, audit.tier_cause, d.mode, rules, (), (*audit.features,)
+    )
+    contexts[key := context.key()] = context
+    return Ruling(
+        context=key,
+        claim=mapping + bytes.fromhex(d.decision_id)[-8:],
+        decided_us=parse_moment(d.decided_at, UTC),
+        outcome=OUTCOMES.index(d.outcome),
+        score=d.score,
+        late=d.late,
+        history_complete=audit.history_complete,
+        features=[
+            int(v) if isinstance(v, float) and v.is_integer() and abs(v) < 2**53 else v
+            for v in audit.features.values()
+        ],
+        fired=[place for place, rule in results if rule.status == "fired"],
+        failed=[(place, str(rule.error)) for place, rule in results if rule.status == "failed"],
+        propensity=audit.propensity,
+        recorded=d.recorded,
+        reasons=d.reasons,
+    )
+
+
 def _reasons(ruling: Ruling, context: Context, values: Values) -> list[Reason]:
     """The rules that fired, the most severe first, then the inputs that raised the score."""
+    if ruling.reasons is not None:
+        return ruling.reasons
     if context.tier_cause == INVALID_EVENT:
         return [_INVALID]
     rules = (context.rules[place] for place in ruling.fired or ())

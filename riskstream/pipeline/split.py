@@ -29,15 +29,15 @@ class Split:
         self.decide_invalid = champion.decide_invalid
 
     async def decide(
-        self, events: Events, claims: Sequence[bytes], watch: Stopwatch
+        self, events: Events, claims: Sequence[bytes], watch: Stopwatch, cause: str | None = None
     ) -> list[Ruling]:
         in_canary = lots(self._flow, events, self._canary_name) < self._flow.staging.canary_share
         rulings: dict[int, Ruling] = {}
-        watches = (Stopwatch(), Stopwatch())
+        watches = (Stopwatch(watch.allowance), Stopwatch(watch.allowance))
 
         async def decide_arm(arm: int) -> None:
             if rows := np.flatnonzero(in_canary == arm).tolist():
-                own = events.take(rows), [claims[row] for row in rows], watches[arm]
+                own = events.take(rows), [claims[row] for row in rows], watches[arm], cause
                 rulings.update(zip(rows, await self._deciders[arm].decide(*own), strict=True))
 
         await asyncio.gather(decide_arm(0), decide_arm(1))

@@ -216,6 +216,10 @@ class Flow:
                 grouped.setdefault(feature.series, []).append(feature)
         return grouped
 
+    @property
+    def reach_us(self) -> int:
+        return max((w.reach_us for windows in self.windows.values() for w in windows), default=0)
+
     @cached_property
     def computed(self) -> tuple[str, ...]:
         """The names of the values that are worked out for an event, not read from it."""

@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Mapping
+from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
 from riskstream.errors import ServiceError
-from riskstream.streams.admin import end_offsets
+from riskstream.streams.admin import TIMEOUT_S, end_offsets, kafka_errors
 from riskstream.streams.reader import reader_settings
 
 _BATCH, _MAX_HELD = 5000, 50_000
@@ -64,3 +65,12 @@ class MergedReader:
                     self._unfinished.add(partition)
                     entry = message.timestamp()[1], message.offset() or 0, message.value()
                     self._held[partition].append(entry)
+
+
+def offsets_at(address: str, topic: str, time_us: int) -> dict[int, int]:
+    """Of the first messages from that time on. A partition that has none is left out."""
+    count = len(end_offsets(address, topic))
+    wanted = [TopicPartition(topic, n, max(time_us // 1000, 0)) for n in range(count)]
+    with closing(Consumer(reader_settings(address))) as consumer, kafka_errors(address, topic):
+        found = consumer.offsets_for_times(wanted, TIMEOUT_S)
+    return {each.partition: each.offset for each in found if each.offset >= 0}

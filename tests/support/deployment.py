@@ -40,7 +40,10 @@ class Deployment:
         """Writes the project file, with this deployment's services and topics added."""
         text = dedent(text).replace("version: 1\n", "").replace("PREFIX", self.name)
         for flow in ("transactions", "applications"):
-            text = text.replace(f"\n  {flow}:\n", f"\n  {flow}:\n    topic: {self.topic(flow)}\n")
+            added = f"    topic: {self.topic(flow)}\n"
+            # On a busy machine a short deadline would send batches to the fallback tiers.
+            added += "" if "deadline" in text else "    deadline: 4s\n"
+            text = text.replace(f"\n  {flow}:\n", f"\n  {flow}:\n{added}")
         settings = {
             "version": 1,
             "name": self.name,

@@ -47,3 +47,26 @@ def _answers(node):
         return node.ping()
     except redis.ConnectionError:
         return False
+
+
+class OwnRedis:
+    """A server that a test may stop, freeze and damage."""
+
+    def __init__(self, folder):
+        (self.port,), self.folder = free_ports(1), folder
+        self.address, self.client = f"127.0.0.1:{self.port}", redis.Redis("127.0.0.1", self.port)
+        self.start()
+
+    def start(self):
+        settings = f"--bind 127.0.0.1 --port {self.port} --appendonly yes --logfile redis.log"
+        self.process = subprocess.Popen([redis_server(), *settings.split()], cwd=self.folder)
+        wait_for(lambda: _answers(self.client))
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log_file(self):
+        (file,) = self.folder.glob("appendonlydir/*.incr.aof")
+        return file
