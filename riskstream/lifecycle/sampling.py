@@ -41,7 +41,7 @@ class Sampler:
         for name in reversed(self._archive.files("audit")):
             # No event is dated more than a day after it was written.
             if len(latest) and name < f"audit/day={self._day_before(latest[0])}":
-                break
+                continue
             if len(times_us := self._index(name)[1]):
                 self._files.append(_File(name, len(times_us), times_us.min(), times_us.max()))
                 latest = np.sort(np.append(latest, times_us))[-_AGREEING:]

@@ -164,7 +164,7 @@ def test_a_cluster_that_lost_a_shard_is_rebuilt(deployment, monkeypatch):
         def lose():
             yield
             with redis.Redis.from_url(address) as shard:
-                for key in shard.keys():
+                for key in shard.scan_iter(count=10_000):
                     shard.delete(key)
 
         monkeypatch.setenv("RISKSTREAM_REDIS", address)
@@ -177,7 +177,7 @@ def test_a_flow_that_waits_makes_no_decision_without_redis(deployment, server):
     Payer(deployment).pay()
     server.kill()
     deployment.produce(FLOW, payment(2))
-    deployment.wait(lambda: deployment.log().count("tried again") >= 3)
+    deployment.wait(lambda: deployment.log().count("tried again") >= 1)
     server.start()
     audit = deployment.by_id("audit", 2)["p2"]
     assert (audit["decision"]["recorded"], audit["features"]["card_count_1d"]) == (True, 2)

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from xgboost import XGBClassifier
 
 from riskstream.privacy import is_card_number
-from riskstream.simulator.payments import simulate_payments
+from riskstream.simulator.payments import Shift, simulate_payments
 from riskstream.times import DAY, HOUR, MINUTE
 
 START = datetime(2025, 3, 3, tzinfo=UTC)  # A Monday.
@@ -211,3 +211,15 @@ def test_fraud_is_reported_days_to_weeks_later_and_honest_payments_never(table, 
     assert np.median(days) == pytest.approx(6, abs=0.5)
     assert days.min() >= 1
     assert 21 < days.max() <= 35
+
+
+def test_a_shift_replaces_takeovers_with_cloned_cards_and_leaves_the_past_alone():
+    start, moment = datetime(2025, 1, 1, tzinfo=UTC), datetime(2025, 1, 11, tzinfo=UTC)
+    plain, shifted = (
+        simulate_payments(1, start, 20, 500, shift).to_pandas()
+        for shift in (None, Shift(moment, 2))
+    )
+    before, after = (shifted[(shifted.created_at >= moment) == late] for late in (False, True))
+    assert before.amount.tolist() == plain[plain.created_at < moment].amount.tolist()
+    assert set(before.pattern) ^ set(after.pattern) == {"account_takeover", "cloned_card"}
+    assert 1.8 < after.amount.median() / before.amount.median() < 2.2

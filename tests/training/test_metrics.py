@@ -34,3 +34,13 @@ def test_the_proposed_review_band_holds_at_most_one_payment_in_a_hundred():
     scores, is_bad = sample(9)
     found = propose_thresholds(scores, is_bad, "payments")
     assert 45 <= ((scores >= found["review"]) & (scores < found["decline"])).sum() <= 52
+
+
+def test_a_weak_model_that_must_be_sure_only_sends_to_review():
+    random = np.random.default_rng(0)
+    scores = random.uniform(0, 0.2, 20_000)
+    is_bad = random.random(20_000) < scores
+    assert propose_thresholds(scores, is_bad, "payments")["decline"] < 0.2
+    careful = propose_thresholds(scores, is_bad, "payments", least_precision=0.5)
+    assert careful["decline"] == 1
+    assert 0 < (scores >= careful["review"]).mean() <= 0.011
