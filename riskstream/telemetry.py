@@ -2,15 +2,34 @@
 
 import logging
 import re
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from riskstream.privacy import scrub
+
+
+class _ScrubbingConsole(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        super().print(*(scrub(o) if isinstance(o, str) else o for o in objects), **options)
+
+
+class _ScrubbingFormatter(logging.Formatter):
+    """Libraries and exceptions quote whatever they were handed, so the whole entry is scrubbed."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return scrub(super().format(record))
+
+
 # Markup is off because messages quote users' text.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = _ScrubbingConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 Advance = Callable[[float], None]
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -46,8 +65,22 @@ def progress(task: str, total: float | None = None) -> Iterator[Advance]:
         yield lambda amount: bar.advance(entry, amount)
 
 
+def scrub_tracebacks() -> None:
+    """Covers the exceptions that nothing catches, which Python prints by itself."""
+
+    def show(error: BaseException | None) -> None:
+        if error and not isinstance(error, SystemExit):
+            sys.stderr.write(scrub("".join(traceback.format_exception(error))))
+
+    sys.excepthook = lambda _kind, error, _traceback: show(error)
+    threading.excepthook = lambda failure: show(failure.exc_value)
+    sys.unraisablehook = lambda failure: show(failure.exc_value)
+
+
 def start_logging(verbose: bool) -> None:
-    formatter = logging.Formatter("%(asctime)sZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
+    scrub_tracebacks()
+    logging.raiseExceptions = False  # Or an entry that cannot be formatted is printed raw.
+    formatter = _ScrubbingFormatter("%(asctime)sZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
     formatter.converter = time.gmtime
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from riskstream.columns import Column, Mask, Numbers, is_missing, texts
+from riskstream.privacy import has_long_number, hash_own_card
 from riskstream.project.model import Field, Flow, Project
 from riskstream.readers.values import UnreadableError, read_column, read_text
 from riskstream.records import Fault
@@ -72,8 +73,12 @@ def _is_allowed(value: Any, allowed: frozenset[str]) -> bool:
 def map_fields(documents: Sequence[Document], fields: Iterable[Field], project: Project) -> Mapped:
     mapped = Mapped({}, {})
     # The currency is read first, since it says what a minor unit is.
-    for field in sorted(fields, key=lambda field: field.name not in ("id", "currency")):
+    fields = sorted(fields, key=lambda field: field.name not in ("id", "currency"))
+    card_paths = [o.path for field in fields if field.type == "card" for o in field.origins]
+    for field in fields:
         column = _read_field(documents, field, project, mapped)
+        if field.type in ("category", "entity") and card_paths:
+            column = _without_own_cards(column, documents, card_paths, project)
         if field.name == "currency":
             column = texts([code and code.upper() for code in column.tolist()])
         if field.required:
@@ -112,6 +117,23 @@ def _read_field(
         if not len(rows := rows[absent]):
             break
     return column
+
+
+def _without_own_cards(
+    column: Column, documents: Sequence[Document], card_paths: Sequence[str], project: Project
+) -> Column:
+    """An honest id passes Luhn's check one time in ten, but it never holds its event's card."""
+    words = column.tolist()
+    if not has_long_number(filter(None, words)):
+        return column
+    for path in card_paths:
+        words = [
+            hash_own_card(word, str(card).removesuffix(".0"), project.hash_card)
+            if word and card
+            else word
+            for word, card in zip(words, pick(documents, path), strict=True)
+        ]
+    return texts(words)
 
 
 def _check_times(column: Numbers, field: Field, mapped: Mapped) -> None:

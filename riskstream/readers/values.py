@@ -12,7 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from riskstream.columns import Column, Numbers, texts
-from riskstream.privacy import mask_long_numbers
+from riskstream.privacy import (
+    has_long_number,
+    hash_card_numbers,
+    is_card_number,
+    mask_long_numbers,
+    scrub,
+)
 from riskstream.project.fields import EPOCH_UNITS
 from riskstream.project.model import Field, Origin, Project
 from riskstream.records import Fault
@@ -21,6 +27,8 @@ from riskstream.times import to_us
 MAX_TEXT_LENGTH = 256
 MAX_NUMBER = 1e30
 """Models compute in 32-bit floats, which end near 3e38."""
+_LEAST_CARD = 1e13
+"""Cards of 13 digits are no longer issued, and sums of money can be that long."""
 _NULL_WORDS = frozenset({"", "null", "NULL", "nan", "NaN", "n/a", "N/A", "#N/A", "\\N", "<NA>"})
 """How exports spell a null in text. NA and NONE are not among them: both are real categories."""
 MISSING_WORDS = frozenset({*map(str.lower, _NULL_WORDS), "na", "none", "?", "-", "."})
@@ -49,7 +57,7 @@ class UnreadableError(Exception):
 def _show(value: object) -> str:
     if type(value) in _JSON_NAMES:
         return _JSON_NAMES[type(value)]
-    text = mask_long_numbers(str(value)[:200])
+    text = scrub(mask_long_numbers(str(value)[:200]))
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
@@ -137,7 +145,36 @@ def read_time(value: object, time_format: str | None, zone: tzinfo) -> float:
 def read_column(
     values: list[Any], field: Field, origin: Origin, project: Project
 ) -> tuple[Column, dict[int, Fault]]:
-    """The values as a column, and a fault for each that is unreadable. Those become missing."""
+    """The values as a column, and a fault for each that is unreadable. Those become missing.
+
+    Producers put card numbers in the wrong field. In text they are hashed, so that the value
+    still names the same thing each time. An id is left alone: its sender must recognise it.
+    """
+    column, faults = _read_as_typed(values, field, origin, project)
+    if field.type == "number":
+        for row in np.flatnonzero(np.abs(column) >= _LEAST_CARD).tolist():
+            if _is_card_as_number(values[row]):
+                problem = f"{origin.path}: expected a number, got a card number"
+                column[row], faults[row] = np.nan, Fault("card_number", origin.path, problem)
+    elif field.type in ("category", "entity") and field.name != "id":
+        words = column.tolist()
+        if has_long_number(filter(None, words)):
+            hashed = {
+                word: word and hash_card_numbers(word, project.hash_card)[:MAX_TEXT_LENGTH]
+                for word in set(words)
+            }
+            column = texts(list(map(hashed.__getitem__, words)))
+    return column, faults
+
+
+def _is_card_as_number(value: Any) -> bool:
+    number = abs(Decimal(str(value).strip()))
+    return number == int(number) and is_card_number(str(int(number)))
+
+
+def _read_as_typed(
+    values: list[Any], field: Field, origin: Origin, project: Project
+) -> tuple[Column, dict[int, Fault]]:
     types = set(map(type, values))
     if (column := _read_if_plain(values, types, field, origin, project)) is not None:
         return column, {}
