@@ -16,6 +16,8 @@ from riskstream.streams.batch_consumer import batch_app
 class BatchAgent:
     batch_size = 500
     max_unfinished = 16
+    expects_prompt_receipts = False
+    """Whether a receipt that stays open for seconds means that something is wrong."""
 
     def __init__(self, kafka: str, group: str, topic: str) -> None:
         self.topic = topic
@@ -42,3 +44,6 @@ class BatchAgent:
 
     async def tick(self) -> None:
         """Work that no message sets off. It runs about ten times a second."""
+
+    def close(self) -> None:
+        """Called once its app has stopped."""

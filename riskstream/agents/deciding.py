@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.pipeline.live import LivePipeline
+from riskstream.pipeline.live import Answers, LivePipeline
 from riskstream.pipeline.parsing import Message
 from riskstream.project.model import Flow, Project
 from riskstream.streams.publisher import Publisher
+from riskstream.streams.transactions import Transactions
 
 _REPORT_EVERY_S = 2
 
@@ -18,20 +19,32 @@ def flow_group(project: Project, flow: Flow) -> str:
 
 
 class FlowAgent(BatchAgent):
+    expects_prompt_receipts = True
+
     def __init__(
         self, kafka: str, project: Project, flow: Flow, pipeline: LivePipeline, publisher: Publisher
     ) -> None:
         super().__init__(kafka, flow_group(project, flow), flow.topic)
         self._pipeline, self._publisher = pipeline, publisher
-        self._reported_at = 0.0
+        self._reported_at, self._dead_letters = 0.0, project.topics["dead_letters"]
+        self._transactions: Transactions | None = None
+        if flow.delivery == "exactly_once":
+            group = flow_group(project, flow)
+            self._transactions = Transactions(kafka, group, flow.topic, self._dead_letters)
+            self.consumer.leave_offsets_to_transactions(self._transactions.start_offsets)
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
-        if not messages:
-            return await self._publisher.publish([])
-        answers = await self._pipeline.process(messages)
-        receipt = await self._publisher.publish(answers.outputs)
+        answers = await self._pipeline.process(messages) if messages else Answers()
+        if self._transactions:
+            receipt = self._transactions.publish(answers.outputs, self.consumer.current)
+        else:
+            receipt = await self._publisher.publish(answers.outputs, self._dead_letters)
         self.counts += answers.counts
         return receipt
+
+    def close(self) -> None:
+        if self._transactions:
+            self._transactions.close()
 
     async def tick(self) -> None:
         if time.monotonic() - self._reported_at > _REPORT_EVERY_S:

@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -22,10 +22,13 @@ from riskstream.agents.assembly import Chore, archiving_agents, deciding_agents
 from riskstream.errors import RiskstreamError
 from riskstream.project.model import Project
 from riskstream.streams.batch_consumer import has_crashed
+from riskstream.streams.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 _LOG_EVERY_S = 10
-_STOP_TIMEOUT_S = 20
+_STOP_TIMEOUT_S = 18
+_REMIND_EVERY_S = 60
+_MAX_RESTART_PAUSE_S = 30
 
 
 async def run_worker(
@@ -54,48 +57,70 @@ async def run_worker(
         gc.set_threshold(50_000, 20, 100)
         tasks = [asyncio.create_task(agent.app.start()) for agent in agents]
         tasks += [asyncio.create_task(_repeat(chore)) for chore in chores]
+        watchdog = resources.enter_context(closing(Watchdog()))
         child = [] if only else [asyncio.create_task(_keep_archiver(project, stop))]
         try:
-            await _supervise(agents, [*tasks, *child], stop, heartbeat_file)
+            await _supervise(agents, [*tasks, *child], stop, watchdog, heartbeat_file)
         finally:
             stop.set()
+            watchdog.expect_exit()
             stopping = [asyncio.create_task(agent.app.stop()) for agent in agents]
             await asyncio.wait([*stopping, *child], timeout=_STOP_TIMEOUT_S)
             for task in [*tasks, *child]:
                 task.cancel()
             for agent in agents:
+                agent.close()
                 log.info("%s: stopped after %s", agent.topic, _spoken(agent.counts) or "no message")
 
 
 async def _keep_archiver(project: Project, stop: asyncio.Event) -> None:
-    arguments = ("-C", str(project.folder), "worker", "--only=archive", "--with-parent")
     stopped, pause_s = asyncio.create_task(stop.wait()), 1
     while not stop.is_set():
-        # The pipe closes however this process ends, so the child never outlives it for long.
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "riskstream", *arguments),
-            stdin=asyncio.subprocess.PIPE,
-            process_group=0,
-        )
-        os.setpriority(os.PRIO_PROCESS, child.pid, min(os.nice(0) + 10, 19))
+        started_at = time.monotonic()
+        try:
+            ending = f"ended with status {await _run_archiver(project, stopped)}"
+        except OSError as error:
+            ending = f"could not start ({error.strerror})"
+        if not stop.is_set():
+            has_lasted = time.monotonic() - started_at > 2 * _MAX_RESTART_PAUSE_S
+            pause_s = 2 if has_lasted else min(2 * pause_s, _MAX_RESTART_PAUSE_S)
+            log.warning("the archiving process %s; restarting it in %s s", ending, pause_s)
+            await asyncio.wait([stopped], timeout=pause_s)
+
+
+async def _run_archiver(project: Project, stopped: asyncio.Task[Literal[True]]) -> int:
+    arguments = ("-C", str(project.folder), "worker", "--only=archive", "--with-parent")
+    # The pipe closes however this process ends, so the child never outlives it for long.
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "riskstream", *arguments),
+        stdin=asyncio.subprocess.PIPE,
+        process_group=0,
+    )
+    try:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, child.pid, min(os.nice(0) + 10, 19))
         ended = asyncio.create_task(child.wait())
         await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
         assert child.stdin
         child.stdin.close()
-        status = await ended
-        if not stop.is_set():
-            log.warning("the archiving process ended with status %s; restarting it", status)
-            await asyncio.wait([stopped], timeout=(pause_s := min(2 * pause_s, 60)))
+        return await ended
+    finally:
+        if child.returncode is None:
+            with suppress(ProcessLookupError):
+                child.kill()
 
 
 async def _repeat(chore: Chore) -> None:
+    quiet_until: dict[type, float] = {}
     while True:
         await asyncio.sleep(chore.every_s)
         try:
             await chore.work()
         except Exception as error:
-            known = isinstance(error, RiskstreamError)
-            log.warning("%s: %s; trying again", chore.name, error, exc_info=not known)
+            if time.monotonic() > quiet_until.get(type(error), 0):
+                quiet_until[type(error)] = time.monotonic() + _REMIND_EVERY_S
+                known = isinstance(error, RiskstreamError)
+                log.warning("%s: %s; trying again", chore.name, error, exc_info=not known)
             await asyncio.sleep(2)
 
 
@@ -103,19 +128,21 @@ async def _supervise(
     agents: Sequence[BatchAgent],
     tasks: Sequence[asyncio.Task[None]],
     stop: asyncio.Event,
+    watchdog: Watchdog,
     heartbeat_file: Path | None,
 ) -> None:
     logged: list[Counter[str]] = [Counter() for _ in agents]
     logged_at, is_ready = time.monotonic(), False
     while not stop.is_set():
-        failures = [has_crashed(agent.app) for agent in agents]
+        failures = [agent.consumer.failure or has_crashed(agent.app) for agent in agents]
         failures += [task.exception() for task in tasks if task.done()]
         if failure := next(filter(None, failures), None):
             raise failure
         if not is_ready and all(agent.consumer.has_joined for agent in agents):
             is_ready = True
             log.info("ready: reading %s", ", ".join(agent.topic for agent in agents))
-        if heartbeat_file and is_ready and not any(a.consumer.is_stalled for a in agents):
+        obstacles = {a.topic: a.consumer.obstacle(a.expects_prompt_receipts) for a in agents}
+        if watchdog.observe(obstacles) and heartbeat_file and is_ready:
             heartbeat_file.touch()
         if time.monotonic() - logged_at > _LOG_EVERY_S:
             for agent, before in zip(agents, logged, strict=True):

@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from confluent_kafka.cimpl import NewTopic
 
 from riskstream.errors import ServiceError
+from riskstream.streams.security import kafka_security, why_unreachable
 
 TIMEOUT_S = 15
 _LATEST = OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -20,7 +21,12 @@ _library_log.addHandler(logging.NullHandler())
 
 def client_settings(address: str) -> dict[str, Any]:
     """What every confluent-kafka client here has in common."""
-    return {"bootstrap.servers": address, "client.id": "riskstream", "logger": _library_log}
+    return kafka_security().confluent_settings() | {
+        "bootstrap.servers": address,
+        "client.id": "riskstream",
+        "logger": _library_log,
+        "reconnect.backoff.max.ms": 2000,
+    }
 
 
 @contextmanager
@@ -32,9 +38,17 @@ def kafka_errors(address: str, doing: str) -> Iterator[None]:
 
 
 def connect(address: str, timeout_s: float = 5) -> AdminClient:
+    errors: list[KafkaError] = []
+    settings: dict[str, Any] = {**client_settings(address), "error_cb": errors.append}
     with kafka_errors(address, "no answer"):
-        admin = AdminClient(client_settings(address))
-        admin.list_topics(timeout=timeout_s)
+        admin = AdminClient(settings)
+        try:
+            admin.list_topics(timeout=timeout_s)
+        except KafkaException:
+            admin.poll(0)  # The request only times out. The cause comes by the callback.
+            if cause := why_unreachable(errors):
+                raise ServiceError("Kafka", address, cause) from None
+            raise
     return admin
 
 

@@ -2,14 +2,30 @@
 
 import asyncio
 import heapq
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import accumulate, islice
 from operator import attrgetter
 from typing import Any
 
 Offsets = dict[int, int]
 """For each partition, the offset of the first record that is still to be handled."""
+_PARTITION_BYTES = 2 << 20
+_BATCH_BYTES = 8 << 20
+
+
+@dataclass(eq=False)
+class Membership:
+    """One assignment of partitions to this worker."""
+
+    partitions: list[int]
+    generation: int
+    member_id: str
+    is_void: bool = False
+    """Once set, nothing more is handed over or put in a transaction until the next assignment."""
+    failure: Exception | None = None
+    """Why it is void, if joining again would not help."""
 
 
 @dataclass
@@ -17,14 +33,20 @@ class Batch:
     records: list[Any]
     offsets: Offsets
     """What may be committed once this batch and all before it are finished."""
+    membership: Membership = field(init=False)
     attempt: asyncio.Future[None] = field(init=False)
     """Ends when the agent is ready for the next batch, or with the agent's error."""
+
+
+def _size(record: Any) -> int:
+    return len(record.value or b"")
 
 
 class Backlog:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._records: dict[int, list[Any]] = defaultdict(list)
+        self._bytes: Counter[int] = Counter()
         self._fetched: Offsets = {}
         self._ends: Offsets = {}
         self._handed: Offsets = {}
@@ -32,12 +54,14 @@ class Backlog:
     def add(self, partition: int, records: list[Any], position: int, end: int | None) -> None:
         """`position` can lie beyond the records, past aborted ones and transaction markers."""
         self._records[partition] += records
+        self._bytes[partition] += sum(map(_size, records))
         self._fetched[partition] = position
         if end is not None:
             self._ends[partition] = end
 
     def is_low(self, partition: int) -> bool:
-        return len(self._records[partition]) < self._batch_size
+        is_short = len(self._records[partition]) < self._batch_size
+        return is_short and self._bytes[partition] < _PARTITION_BYTES
 
     def is_behind(self, partition: int) -> bool:
         """True also until the broker has said where the partition ends."""
@@ -51,12 +75,16 @@ class Backlog:
     def take(self) -> Batch | None:
         """The oldest records across the partitions, so that none runs ahead of the others."""
         waiting = [records for records in self._records.values() if records]
-        if sum(map(len, waiting)) <= self._batch_size:
+        is_heavy = self._bytes.total() > _BATCH_BYTES
+        if sum(map(len, waiting)) <= self._batch_size and not is_heavy:
             taken = [record for records in waiting for record in records]
         else:
             merged = heapq.merge(*waiting, key=attrgetter("timestamp"))
             taken = list(islice(merged, self._batch_size))
+        if is_heavy:
+            del taken[max(bisect_right(list(accumulate(map(_size, taken))), _BATCH_BYTES), 1) :]
         for partition, count in Counter(map(attrgetter("partition"), taken)).items():
+            self._bytes[partition] -= sum(map(_size, self._records[partition][:count]))
             del self._records[partition][:count]
         offsets = {
             partition: records[0].offset if (records := self._records[partition]) else position

@@ -2,11 +2,12 @@
 
 Faust's own ways of reading acknowledge an event whatever the agent did with it, and cost more
 per event than deciding it. Here Faust keeps group membership, rebalancing and the supervision
-of agents. This is the only module that touches private parts of Faust, mode and aiokafka.
+of agents. Only this module and `fetching` touch private parts of Faust, mode and aiokafka.
 """
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,11 +17,15 @@ import faust
 from aiokafka.errors import KafkaError
 from aiokafka.structs import TopicPartition
 from faust.app.base import BootStrategy
+from faust.auth import SASLCredentials, SSLCredentials
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 
 from riskstream.errors import RiskstreamError, ServiceError
-from riskstream.streams.backlog import Backlog, Batch, Offsets
+from riskstream.streams.backlog import Backlog, Batch, Membership, Offsets
+from riskstream.streams.fetching import FetchThread, StartOffsets
+from riskstream.streams.progress import Obstacle, Progress
+from riskstream.streams.security import kafka_security
 
 log = logging.getLogger(__name__)
 _faust_log = logging.getLogger("faust")
@@ -28,74 +33,50 @@ _faust_log = logging.getLogger("faust")
 
 _MAX_UNEXPLAINED_FAILURES = 5
 _DRAIN_TIMEOUT_S = 8
-_FETCH_WAIT_MS = 15
-"""A fetch for idle partitions holds up the next one for busy partitions by at most this."""
-
-
-class _Thread(driver.AIOKafkaConsumerThread):
-    logger = _faust_log
-
-    def _create_worker_consumer(self, transport: Any) -> Any:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._isolation_level = "read_committed"
-        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
-        return consumer
-
-    async def on_thread_stop(self) -> None:
-        with suppress(KafkaError, TimeoutError):  # The broker may be away.
-            async with asyncio.timeout(3):
-                await super().on_thread_stop()
-
-    async def fetch(
-        self, partitions: set[TopicPartition], timeout_s: float
-    ) -> tuple[Any, list[Any]]:
-        """The assignment that is in force, and `Backlog.add`'s arguments for its partitions."""
-        consumer = self._ensure_consumer()
-        with consumer._subscription.fetch_context():
-            records = await consumer._fetcher.fetched_records(partitions, timeout_s)
-        # Nothing is awaited from here on, so the records and the positions belong together.
-        assignment = consumer._subscription.subscription.assignment
-        states = ((tp, assignment.state_value(tp)) for tp in assignment.tps) if assignment else ()
-        return assignment, [
-            (tp.partition, records.get(tp, []), state.position, state.lso)
-            for tp, state in states
-            if state.has_valid_position
-        ]
-
-    async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
-        await self._ensure_consumer().commit(offsets)
+_COMMIT_TIMEOUT_S = 4
+_LOG_EVERY_S = 30
 
 
 class BatchConsumer(driver.Consumer):
     """Serves one topic and one agent, which must pass each batch to `work_on`."""
 
     logger = _faust_log
-    _thread: _Thread
+    _thread: FetchThread
     topic: str
     batch_size: int
     max_unfinished: int
     hurry: Callable[[], None]
     """Asks the agent to finish its batches now."""
+    current: Batch
+    """The batch that the agent is working on, or worked on last."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.backlog = Backlog(1)
-        self.is_stalled = False
-        self._assignment: Any = None
+        self._progress = Progress(joining_since=time.monotonic())
+        self._membership: Membership | None = None
         self._offered: Batch | None = None
         self._working: Batch | None = None
-        self._unfinished: deque[tuple[Offsets, asyncio.Future[None]]] = deque()
+        self._unfinished: deque[tuple[Offsets, asyncio.Future[None], float]] = deque()
         self._finished: Offsets = {}
         self._committed: Offsets = {}
-        self._is_void = True
-        """From when partitions are taken away until the next assignment, nothing is handed over."""
+        self._is_draining = False
+        self._quiet_until = 0.0
 
-    def _new_consumer_thread(self) -> _Thread:
-        return _Thread(self, loop=self.loop, beacon=self.beacon)
+    def _new_consumer_thread(self) -> FetchThread:
+        return FetchThread(self, loop=self.loop, beacon=self.beacon)
+
+    def leave_offsets_to_transactions(self, start_offsets: StartOffsets) -> None:
+        self._thread.start_offsets = start_offsets
+
+    @property
+    def _is_void(self) -> bool:
+        """From when partitions are taken away until the next assignment, nothing is handed over."""
+        return self._is_draining or not self._membership or self._membership.is_void
 
     @property
     def partitions(self) -> list[int]:
-        return sorted(tp.partition for tp in self._assignment.tps) if self._assignment else []
+        return self._membership.partitions if self._membership else []
 
     @property
     def has_joined(self) -> bool:
@@ -103,10 +84,19 @@ class BatchConsumer(driver.Consumer):
 
     @property
     def partition_count(self) -> int:
-        if not self._assignment:
-            return 0
-        cluster = self._thread._ensure_consumer()._client.cluster
-        return len(cluster.partitions_for_topic(self.topic) or ())
+        return self._thread.partition_count(self.topic) if self._membership else 0
+
+    @property
+    def failure(self) -> Exception | None:
+        return self._membership.failure if self._membership else None
+
+    def obstacle(self, expects_prompt_receipts: bool) -> Obstacle | None:
+        now, progress = time.monotonic(), self._progress
+        if self._is_void and progress.joining_since is None:
+            progress.joining_since = now
+        waits = (since for _, receipt, since in self._unfinished if not receipt.done())
+        oldest = next(waits, None) if expects_prompt_receipts else None
+        return progress.obstacle(now, self._thread.heartbeat_at, oldest)
 
     async def work_on(
         self, batch: Batch, handle: Callable[[list[Any]], Awaitable[asyncio.Future[None]]]
@@ -115,6 +105,7 @@ class BatchConsumer(driver.Consumer):
         if batch is not self._offered:
             return
         self._offered, self._working = None, batch
+        self.current, self._progress.working_since = batch, time.monotonic()
         try:
             receipt = await handle(batch.records)
         except BaseException as error:
@@ -125,11 +116,11 @@ class BatchConsumer(driver.Consumer):
                 raise
         else:
             if self._working is batch:  # Otherwise its partitions went while it was under way.
-                self._unfinished.append((batch.offsets, receipt))
+                self._unfinished.append((batch.offsets, receipt, time.monotonic()))
             if not batch.attempt.done():
                 batch.attempt.set_result(None)
         finally:
-            self._working = None
+            self._working = self._progress.working_since = None
 
     async def _drain_messages(self, fetcher: Any) -> None:
         try:
@@ -148,40 +139,50 @@ class BatchConsumer(driver.Consumer):
         if self.backlog and not low and not self._is_void:
             return
         timeout_s = 0 if self.backlog else 0.25
-        assignment, parts = await self._thread.call_thread(self._thread.fetch, low, timeout_s)
+        membership, parts = await self._thread.call_thread(self._thread.fetch, low, timeout_s)
+        if self.failure:
+            raise self.failure
         # A new assignment starts from the committed offsets. That is the only time at which
         # fetched records are dropped, so nothing ever needs rewinding.
-        if assignment is not self._assignment:
-            self._assignment, self.backlog = assignment, Backlog(self.batch_size)
-            self._is_void = self.is_stalled = False
+        now = time.monotonic()
+        if membership is not self._membership:
+            self._membership, self.backlog = membership, Backlog(self.batch_size)
+            self._is_draining = False
+            self._progress.joined(self.partitions, now)
             self._forget_progress()
-        for part in parts:
-            self.backlog.add(*part)
+        for part in () if self._is_void else parts:
+            self.backlog.add(part.partition, part.records, part.position, part.end)
+            is_low = self.backlog.is_low(part.partition)
+            self._progress.fetched(part.partition, part.answered_ms, is_low, now)
 
     async def _hand_over(self) -> None:
         while len(self._unfinished) >= self.max_unfinished:
-            await asyncio.wait([self._unfinished[0][1]], timeout=1)
-            self.is_stalled = not self._collect()
+            await asyncio.wait([self._unfinished[0][1]], timeout=2)
+            self._progress.is_full = not self._collect()
         if self._is_void or not (batch := self.backlog.take()):
             await asyncio.sleep(0.02 if self._is_void else 0)
             return
+        assert self._membership
+        batch.membership = self._membership
         failures, pause_s = 0, 0.1
         while not self._is_void:
             try:
                 await self._offer(batch)
             except Exception as error:
-                self.is_stalled = True
                 failures += not isinstance(error, ServiceError)
                 if isinstance(error, RiskstreamError) and failures:
                     raise
                 if failures >= _MAX_UNEXPLAINED_FAILURES:
                     raise
-                problem = f"the agent failed with {error!r}" if failures else error
-                log.warning("%s: %s; the batch will be tried again", self.topic, problem)
+                problem = f"the agent failed with {error!r}" if failures else str(error)
+                self._progress.failure = problem
+                if failures or time.monotonic() > self._quiet_until:
+                    self._quiet_until = time.monotonic() + _LOG_EVERY_S
+                    log.warning("%s: %s; the batch will be tried again", self.topic, problem)
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, 5)
             else:
-                self.is_stalled = False
+                self._progress.failure = None
                 self._collect()
                 return
 
@@ -210,7 +211,7 @@ class BatchConsumer(driver.Consumer):
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
         self._collect()
         changed = {n: end for n, end in self._finished.items() if self._committed.get(n) != end}
-        if not changed:
+        if not changed or self._thread.start_offsets:
             return False
         offsets = {TopicPartition(self.topic, n): end for n, end in changed.items()}
         try:
@@ -226,17 +227,19 @@ class BatchConsumer(driver.Consumer):
         if self._offered:
             self._offered.attempt.set_result(None)
             self._offered = None
-        self._is_void = True
+        self._is_draining = True
         with suppress(TimeoutError, RiskstreamError):
             async with asyncio.timeout(_DRAIN_TIMEOUT_S):
                 while self._working or self._unfinished:
                     self.hurry()
                     await asyncio.sleep(0.01)
                     self._collect()
+        if self._working or self._unfinished:
+            log.warning("%s: some batches did not finish, and will be read again", self.topic)
         self._unfinished.clear()
         self._working = None
         with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_TIMEOUT_S):
+            async with asyncio.timeout(_COMMIT_TIMEOUT_S):
                 await self.maybe_wait_for_commit_to_finish()
                 await self.force_commit()
         self._forget_progress()
@@ -252,13 +255,10 @@ class BatchConsumer(driver.Consumer):
 
     @Service.task
     async def _watch_coordinator(self) -> None:
-        # After a failed group join aiokafka waits, silently, for someone to collect the error.
         while not self.should_stop:
             await self.sleep(1)
-            consumer = self._thread._consumer
-            if consumer and not self.app.should_stop:  # noqa: SIM102
-                if error := consumer._coordinator._pending_exception:
-                    await self.app.crash(error)
+            if not self.app.should_stop and (error := self._thread.coordinator_error):
+                await self.app.crash(error)
 
 
 class _ConsumeOnly(BootStrategy):
@@ -273,6 +273,19 @@ class _App(faust.App):
         """There are no tables to keep."""
 
 
+def _credentials() -> SASLCredentials | SSLCredentials | None:
+    security = kafka_security()
+    context = security.tls.context() if security.tls else None
+    if sasl := security.sasl:
+        return SASLCredentials(
+            username=sasl.username,
+            password=sasl.password,
+            mechanism=sasl.mechanism,
+            ssl_context=context,
+        )
+    return SSLCredentials(context) if context else None
+
+
 def batch_app(address: str, group: str) -> tuple[faust.App, BatchConsumer]:
     app = _App(
         group,
@@ -280,6 +293,7 @@ def batch_app(address: str, group: str) -> tuple[faust.App, BatchConsumer]:
         loop=asyncio.get_running_loop(),
         broker_client_id="riskstream",
         broker_commit_interval=0.5,
+        broker_credentials=_credentials(),
         broker_heartbeat_interval=1,
         broker_session_timeout=10,  # How long a killed worker's partitions wait.
         broker_rebalance_timeout=30,

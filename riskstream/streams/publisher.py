@@ -2,18 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from riskstream.errors import RiskstreamError
 from riskstream.streams.admin import client_settings
+from riskstream.streams.shortening import TOO_LARGE, Output, Shortener, refusal
 
+__all__ = ["ONE_BY_ONE", "Publisher", "Sender", "new_producer", "refusal"]
 _POLL_S = 0.01
+ONE_BY_ONE = {"batch.num.messages": 1}
+"""The broker refuses a whole request for one record in it, or for their size together."""
 
 
-def new_producer(address: str) -> Producer:
+def new_producer(address: str, settings: Mapping[str, Any] | None = None) -> Producer:
     return Producer(
         client_settings(address)
         | {
@@ -24,36 +28,39 @@ def new_producer(address: str) -> Producer:
             "queue.buffering.max.kbytes": 64 * 1024,
             "delivery.timeout.ms": 300_000,
         }
+        | dict(settings or {})
     )
 
 
-def refusal(address: str, topic: str, error: KafkaError) -> RiskstreamError:
-    return RiskstreamError(f"Kafka at {address} did not take a record for '{topic}': {error.str()}")
+class _Outlet:
+    """A producer that is served by the event loop."""
 
-
-class Publisher:
-    def __init__(self, address: str) -> None:
-        self._address, self._producer = address, new_producer(address)
+    def __init__(self, address: str, settings: Mapping[str, Any] | None = None) -> None:
+        self._address, self.producer = address, new_producer(address, settings)
         self._poller: asyncio.Task[None] | None = None
 
-    async def publish(
-        self, outputs: Sequence[tuple[str, bytes | None, bytes]]
-    ) -> asyncio.Future[None]:
-        """Queues the records. The future ends when the broker has acknowledged all of them."""
-        receipt, waiting = asyncio.get_running_loop().create_future(), len(outputs)
+    async def send(self, outputs: Sequence[Output]) -> asyncio.Future[list[Output]]:
+        """Queues the records. The future gives those that were refused as too large."""
+        answer: asyncio.Future[list[Output]] = asyncio.get_running_loop().create_future()
+        waiting, refused = len(outputs), []
+
+        def settle(error: KafkaError, output: Output) -> None:
+            if error.code() in TOO_LARGE:
+                refused.append(output)
+            elif not answer.done():
+                answer.set_exception(refusal(self._address, output[0], error))
 
         def report(error: KafkaError | None, message: Any) -> None:
             nonlocal waiting
             waiting -= 1
-            if (error or not waiting) and not receipt.done():
-                if error:
-                    receipt.set_exception(refusal(self._address, message.topic(), error))
-                else:
-                    receipt.set_result(None)
+            if error:
+                settle(error, (message.topic(), message.key(), message.value()))
+            if not waiting and not answer.done():
+                answer.set_result(refused)
 
         if not outputs:
-            receipt.set_result(None)
-        produce = self._producer.produce
+            answer.set_result([])
+        produce = self.producer.produce
         for topic, key, value in outputs:
             while True:
                 try:
@@ -62,23 +69,58 @@ class Publisher:
                 except BufferError:
                     await self._poll_once()
                 except KafkaException as error:
-                    raise refusal(self._address, topic, error.args[0]) from None
+                    settle(error.args[0], (topic, key, value))
+                    report(None, None)
+                    break
         if not self._poller or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
-        return receipt
+        return answer
 
     async def _poll(self) -> None:
         # On the event loop: a polling thread would fight for the interpreter at every report.
-        while len(self._producer):
+        while len(self.producer):
             await self._poll_once()
 
     async def _poll_once(self) -> None:
         await asyncio.sleep(_POLL_S)
-        self._producer.poll(0)
+        self.producer.poll(0)
+
+
+class Publisher:
+    def __init__(self, address: str) -> None:
+        self._address, self._shortener = address, Shortener(address)
+        self._outlet = _Outlet(address)
+        self._careful: _Outlet | None = None
+
+    async def publish(
+        self, outputs: Sequence[Output], dead_letters: str | None = None
+    ) -> asyncio.Future[None]:
+        """Queues the records. The future ends when the broker has acknowledged all of them.
+
+        One that is too large is shortened, and reported on the topic `dead_letters`.
+        """
+        answer = await self._outlet.send(outputs)
+        return asyncio.create_task(self._see_through(answer, outputs, dead_letters))
+
+    async def _see_through(
+        self,
+        answer: asyncio.Future[list[Output]],
+        batch: Sequence[Output],
+        dead_letters: str | None,
+    ) -> None:
+        suspects = await answer
+        while suspects:
+            self._careful = self._careful or _Outlet(self._address, ONE_BY_ONE)
+            suspects = [
+                substitute
+                for output in await (await self._careful.send(suspects))
+                for substitute in self._shortener.substitutes(output, batch, dead_letters)
+            ]
 
     def close(self) -> None:
         """Drops what is still unsent. Its offsets were not committed, so it will come again."""
-        self._producer.purge()
+        for outlet in filter(None, (self._outlet, self._careful)):
+            outlet.producer.purge()
 
 
 class Sender:

@@ -1,6 +1,8 @@
 """The worker, made to fail once at a step of the batch that holds the event p5."""
 
+import asyncio
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from riskstream.cli.main import main
 from riskstream.feature_store.online import OnlineWindows
 from riskstream.ledger.store import Ledger
 from riskstream.streams.publisher import Publisher
+from riskstream.streams.transactions import Transactions
 
 STEPS = {
     "claim": (Ledger, "claim"),
@@ -18,7 +21,22 @@ STEPS = {
 }
 
 
+def freeze_in_transaction(marker):
+    real_begin = Transactions._begin_with
+
+    def begin_then_freeze(self, outputs):
+        producer = real_begin(self, outputs)
+        if any(b'"p5"' in value for _, _, value in outputs) and not marker.exists():
+            marker.touch()
+            signal.raise_signal(signal.SIGSTOP)
+        return producer
+
+    Transactions._begin_with = begin_then_freeze
+
+
 def arm(step, how, marker):
+    if (step, how) == ("transaction", "freeze"):
+        return freeze_in_transaction(marker)
     owner, name = STEPS[step]
     real_step, real_handle, holds_p5 = getattr(owner, name), FlowAgent.handle, False
 
@@ -27,12 +45,14 @@ def arm(step, how, marker):
         holds_p5 = any(b'"p5"' in message.value for message in messages)
         return await real_handle(self, messages)
 
-    async def step_then_fail(*arguments):
-        result = await real_step(*arguments)
+    async def step_then_fail(*arguments, **options):
+        result = await real_step(*arguments, **options)
         if holds_p5 and (how == "always" or not marker.exists()):
             marker.touch()
             if how == "die":
                 os._exit(9)
+            if how == "hang":
+                await asyncio.Future()
             raise RuntimeError("planned failure")
         return result
 

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 from riskstream.streams.backlog import Backlog
 
 
-def records(partition, *offsets_and_times):
+def records(partition, *offsets_and_times, value=b"{}"):
     return [
-        SimpleNamespace(partition=partition, offset=o, timestamp=t) for o, t in offsets_and_times
+        SimpleNamespace(partition=partition, offset=o, timestamp=t, value=value)
+        for o, t in offsets_and_times
     ]
 
 
@@ -25,3 +26,12 @@ def test_offsets_move_past_aborted_records_even_with_nothing_to_decide():
     backlog.add(0, [], position=8, end=8)
     batch = backlog.take()
     assert (batch.records, batch.offsets) == ([], {0: 8})
+
+
+def test_large_messages_are_limited_by_their_bytes():
+    backlog, value = Backlog(batch_size=500), bytes(256 * 1024)
+    for partition in range(10):
+        backlog.add(partition, records(partition, *[(n, n) for n in range(8)], value=value), 8, 99)
+    assert not backlog.is_low(0)
+    assert [len(batch.records) for batch in iter(backlog.take, None)] == [32, 32, 16]
+    assert backlog.is_low(0)

@@ -1,0 +1,57 @@
+"""Whether a consumer is getting anywhere, and if not, what is in its way."""
+
+from dataclasses import dataclass, field
+
+PATIENCE_S = 10.0
+_REBALANCE_PATIENCE_S = 25.0
+"""A rebalance may wait 10 seconds for a killed worker, and as long again for its transaction."""
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    text: str
+    is_explained: bool = False
+    """Whether a service is to blame and is being retried, so that a restart would not help."""
+
+
+@dataclass
+class Progress:
+    """Every time is on the monotonic clock."""
+
+    joining_since: float | None
+    working_since: float | None = None
+    failure: str | None = None
+    is_full: bool = False
+    _answers: dict[int, tuple[int | None, float]] = field(default_factory=dict)
+
+    def joined(self, partitions: list[int], now: float) -> None:
+        self.joining_since, self.failure, self.is_full = None, None, False
+        self._answers = dict.fromkeys(partitions, (None, now))
+
+    def fetched(self, partition: int, answered_ms: int | None, is_wanted: bool, now: float) -> None:
+        if not is_wanted or answered_ms != self._answers[partition][0]:
+            self._answers[partition] = answered_ms, now
+
+    def obstacle(
+        self, now: float, heartbeat_at: float, unacknowledged_since: float | None
+    ) -> Obstacle | None:
+        if self.working_since is not None and now - self.working_since > PATIENCE_S:
+            return Obstacle("a batch does not finish")
+        if self.joining_since is not None:
+            is_stuck = now - self.joining_since > _REBALANCE_PATIENCE_S
+            is_stuck |= self._was_cut_off(heartbeat_at) and now - heartbeat_at > PATIENCE_S
+            return Obstacle("it cannot join its consumer group") if is_stuck else None
+        if now - heartbeat_at > PATIENCE_S:
+            return Obstacle("Kafka does not answer")
+        if self.failure:
+            return Obstacle(self.failure, is_explained=True)
+        if unacknowledged_since is not None and now - unacknowledged_since > PATIENCE_S:
+            return Obstacle("Kafka does not acknowledge its outputs")
+        if self.is_full:
+            return Obstacle("its earlier batches are not stored yet", is_explained=True)
+        silent = [n for n, (_, at) in self._answers.items() if now - at > _REBALANCE_PATIENCE_S]
+        return Obstacle(f"partition {silent[0]} cannot be read") if silent else None
+
+    def _was_cut_off(self, heartbeat_at: float) -> bool:
+        """Whether the coordinator had fallen silent before this join began."""
+        return 0 < heartbeat_at < (self.joining_since or 0) - 3

@@ -1,0 +1,79 @@
+"""TLS and SASL, read once from the environment and given to both Kafka libraries."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluent_kafka import KafkaError
+
+from riskstream.errors import InputError
+from riskstream.readers.credentials import Tls, login, tls_settings
+
+_PREFIX = "RISKSTREAM_KAFKA"
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+
+
+@dataclass(frozen=True)
+class Sasl:
+    mechanism: str
+    username: str
+    password: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Security:
+    tls: Tls | None
+    sasl: Sasl | None
+
+    def confluent_settings(self) -> dict[str, Any]:
+        protocol = "SSL" if self.tls else "PLAINTEXT"
+        settings: dict[str, Any] = {
+            "security.protocol": f"SASL_{protocol}" if self.sasl else protocol
+        }
+        if self.tls:
+            settings |= {
+                "ssl.ca.location": self.tls.ca_file,
+                "ssl.certificate.location": self.tls.cert_file,
+                "ssl.key.location": self.tls.key_file,
+                "ssl.key.password": self.tls.key_password,
+            }
+        if self.sasl:
+            settings |= {
+                "sasl.mechanism": self.sasl.mechanism,
+                "sasl.username": self.sasl.username,
+                "sasl.password": self.sasl.password,
+            }
+        return {name: value for name, value in settings.items() if value}
+
+
+def kafka_security() -> Security:
+    mechanism = os.environ.get(f"{_PREFIX}_SASL_MECHANISM", "").strip().upper()
+    user = login(_PREFIX)
+    if (mechanism or user) and mechanism not in _MECHANISMS:
+        raise InputError(f"set {_PREFIX}_SASL_MECHANISM to one of {', '.join(_MECHANISMS)}")
+    if mechanism and not user:
+        raise InputError(f"{mechanism} needs {_PREFIX}_USERNAME and {_PREFIX}_PASSWORD")
+    if tls := tls_settings(_PREFIX):
+        tls.context()  # Its errors name the variable, and librdkafka's do not.
+    return Security(tls, Sasl(mechanism, *user) if user else None)
+
+
+def why_unreachable(errors: Sequence[KafkaError]) -> str | None:
+    """What librdkafka's connection errors say is wrong with the settings, if anything."""
+    for error in errors:
+        text = error.str()
+        if error.code() == KafkaError._AUTHENTICATION:
+            said = text.partition(": ")[2].partition(" (after ")[0]
+            names = f"{_PREFIX}_USERNAME, _PASSWORD and _SASL_MECHANISM"
+            return f"the login was refused ({said}); check {names}"
+        if "certificate verify failed" in text:
+            return (
+                "its certificate is not trusted, has expired or is for another host; "
+                f"check {_PREFIX}_CA_FILE"
+            )
+        if "alert" in text and ("certificate" in text or "unknown ca" in text):
+            return f"it wants a client certificate that it trusts; check {_PREFIX}_CERT_FILE"
+    if any("Disconnected" in e.str() or e.code() == KafkaError._SSL for e in errors):
+        return f"it closed the connection; check {_PREFIX}_TLS and {_PREFIX}_SASL_MECHANISM"
+    return None
