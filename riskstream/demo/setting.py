@@ -30,10 +30,7 @@ _COLUMNS = {
     "transactions": ("payment_id", "created_at", "is_fraud"),
     "applications": ("application_id", "submitted_at", "defaulted"),
 }
-_LOOP = """flows:
-  transactions:
-    rollout: {promotion: automatic, canary: 2d, canary_share: 0.2}
-"""
+_ROLLOUT = "rollout: {promotion: automatic, canary: 2d, canary_share: 0.2}"
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,12 @@ def _write(folder: Path, name: str, table: pa.Table, live_from: datetime) -> set
     return set(live.filter(pc.field(label) == 1)[id_].to_pylist())
 
 
-def set_up(folder: Path, redis: str, flows: Sequence[str]) -> Project:
+def set_up(folder: Path, redis: str, flows: Sequence[str], *settings: str) -> Project:
+    """`settings` are further lines for the payments' flow."""
     for name in flows:
         add_flow(folder, name, STANDARD_FLOWS[name], folder / f"{name}-history.parquet", Choices())
-    text = (folder / FILE_NAME).read_text().replace("flows:\n  transactions:\n", _LOOP)
+    head, lines = "\n  transactions:\n", "".join(f"    {line}\n" for line in (_ROLLOUT, *settings))
+    text = (folder / FILE_NAME).read_text().replace(head, head + lines)
     (folder / FILE_NAME).write_text(text + "\narchive: {every: 1s}\n")
     project = load_project(folder)
     for name, flow in project.flows.items():

@@ -43,7 +43,7 @@ def run_demo(seed: int, seconds: float, folder: Path | None) -> Summary:
         note("2/6 Simulating card payments and loan applications")
         world = simulate(folder, seed, _SHIFTED_DAYS, _PRICES, flows)
         note("3/6 Writing the project file, training a model for each flow, warming the windows")
-        project = set_up(folder, redis, flows)
+        project = set_up(folder, redis, flows, "retraining: {cooldown: 14d}")
         note("4/6 Starting a worker")
         worker, board = cleanup.enter_context(running_worker(project)), Scoreboard(world.bad_ids)
         messages, flow = live_messages(project), project.flow("transactions")
