@@ -1,6 +1,5 @@
 """Finding a project's services, and connecting its parts to them."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,9 +11,12 @@ from confluent_kafka import Message
 from riskstream.errors import RiskstreamError
 from riskstream.feature_store.enrich import Enricher, tables_of
 from riskstream.feature_store.tables import TableRows
+from riskstream.pipeline.transcoding import Transcoder
 from riskstream.project.model import PRIVATE_FOLDER, Flow, Project, private_folder
+from riskstream.readers.credentials import secret
 from riskstream.readers.history import has_path
 from riskstream.readers.messages import decode_message
+from riskstream.readers.schema_registry import SchemaRegistry
 from riskstream.records import Fault
 from riskstream.stack.downloads import triton_obstacle
 from riskstream.stack.local import LocalStack
@@ -29,12 +31,17 @@ def local_stack(folder: Path, create: bool = False) -> LocalStack:
 def service_address(service: str, folder: Path, project: Project | None) -> str:
     """From the environment, else the project file, else the project's local stack."""
     variable = f"RISKSTREAM_{service.upper()}"
-    named = os.environ.get(variable) or (project.services.get(service) if project else None)
+    named = secret(variable) or (project.services.get(service) if project else None)
     if address := named or getattr(local_stack(folder).status(), service):
         return str(address).strip()
     raise RiskstreamError(
         f"{service.title()} is not running; start it with 'riskstream stack up', or set {variable}"
     )
+
+
+def transcoder_if_any(project: Project) -> Transcoder | None:
+    url = secret("RISKSTREAM_SCHEMA_REGISTRY") or project.services.get("schema_registry")
+    return Transcoder(SchemaRegistry(url.strip())) if url else None
 
 
 @dataclass(frozen=True)

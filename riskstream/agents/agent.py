@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from riskstream.pipeline.parsing import Message
+from riskstream.pipeline.transcoding import Transcoder
 from riskstream.streams.batch_consumer import batch_app
 
 
@@ -22,6 +23,7 @@ class BatchAgent:
     def __init__(self, kafka: str, group: str, topic: str) -> None:
         self.topic = topic
         self.counts: Counter[str] = Counter()
+        self.transcoder: Transcoder | None = None
         self.app, self.consumer = batch_app(kafka, group)
         self.consumer.topic, self.consumer.hurry = topic, self.hurry
         self.consumer.batch_size, self.consumer.max_unfinished = (
@@ -31,9 +33,14 @@ class BatchAgent:
 
         async def agent(batches: Any) -> None:
             async for batch in batches:
-                await self.consumer.work_on(batch, self.handle)
+                await self.consumer.work_on(batch, self._read_and_handle)
 
         self.app.agent(self.app.topic(topic, value_serializer="raw"), name=group)(agent)
+
+    async def _read_and_handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
+        if self.transcoder:
+            messages = await self.transcoder.as_json(messages)
+        return await self.handle(messages)
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
         """Returns a receipt. The batch's offsets are committed only after that has ended."""

@@ -23,6 +23,7 @@ from riskstream.errors import RiskstreamError
 from riskstream.project.model import Project
 from riskstream.streams.batch_consumer import has_crashed
 from riskstream.streams.watchdog import Watchdog
+from riskstream.wiring import transcoder_if_any
 
 log = logging.getLogger(__name__)
 _LOG_EVERY_S = 10
@@ -50,7 +51,11 @@ async def run_worker(
         loop.add_reader(0, parent_has_gone)
     async with AsyncExitStack() as resources:
         assemble = archiving_agents if only == "archive" else deciding_agents
+        transcoder = transcoder_if_any(project)
         agents, chores = await assemble(project, resources)
+        for agent in agents:
+            if agent.topic != project.topics["audit"]:
+                agent.transcoder = transcoder
         chores += [Chore(agent.topic, agent.tick) for agent in agents]
         # What exists now stays for good, so the collector need never look at it again.
         gc.freeze()

@@ -24,6 +24,18 @@ class Message(Protocol):
     value: bytes | None
 
 
+@dataclass(slots=True)
+class Transcoded:
+    """An Avro message with its value as JSON, or as it came and with what is wrong with it."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    value: bytes | None
+    fault: Fault | None
+
+
 def sent_us(message: Message) -> float:
     """The broker's timestamp. NaN if there is none, or a producer set one beyond the year 9999."""
     return message.timestamp * 1000.0 if 0 <= message.timestamp < 2.5e14 else np.nan
@@ -52,7 +64,8 @@ def decode_all(
 ) -> tuple[list[Message], list[Document], list[Rejection]]:
     readable, documents, rejections = [], [], []
     for message in messages:
-        document = decode_message(message.value)
+        fault = message.fault if type(message) is Transcoded else None
+        document = decode_message(message.value) if fault is None else fault
         if isinstance(document, Fault):
             rejections.append(Rejection(message, None, document))
         else:

@@ -16,10 +16,19 @@ MAX_MESSAGE_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_PAYLOAD_SHOWN = 2000
 HIDDEN = "[hidden]"
+HEADER_BYTES = 5
+"""Confluent's wire format begins with a zero byte and the schema's id."""
 
 _decode = msgspec.json.Decoder().decode
-_TOO_DEEP = Fault("too_deep", None, f"the message is nested more than {MAX_DEPTH} deep")
+TOO_DEEP = Fault("too_deep", None, f"the message is nested more than {MAX_DEPTH} deep")
 _KINDS = {list: "an array", str: "a string", type(None): "null", bool: "true or false"}
+
+
+def schema_id_of(payload: bytes | None) -> int | None:
+    """None unless the message is in Confluent's wire format. JSON never begins with a zero."""
+    if not payload or payload[0] or len(payload) < HEADER_BYTES:
+        return None
+    return int.from_bytes(payload[1:HEADER_BYTES])
 
 
 def decode_message(payload: bytes | None) -> Document | Fault:
@@ -28,13 +37,16 @@ def decode_message(payload: bytes | None) -> Document | Fault:
     if len(payload) > MAX_MESSAGE_BYTES:
         problem = f"the message has {len(payload)} bytes; the limit is {MAX_MESSAGE_BYTES}"
         return Fault("too_large", None, problem)
+    if not payload[0] and schema_id_of(payload) is not None:
+        problem = "the message looks like Avro, which needs RISKSTREAM_SCHEMA_REGISTRY"
+        return Fault("no_schema_registry", None, problem)
     try:
         try:
             document = _decode(payload)
         except ValueError:
             document = _decode_leniently(payload)
     except RecursionError:
-        return _TOO_DEEP
+        return TOO_DEEP
     except UnicodeError:
         return Fault("invalid_json", None, "the message is not valid UTF-8 text")
     except ValueError as error:
@@ -43,7 +55,7 @@ def decode_message(payload: bytes | None) -> Document | Fault:
         kind = _KINDS.get(type(document), "a number")
         return Fault("not_an_object", None, f"expected a JSON object, got {kind}")
     if payload.count(b"{") + payload.count(b"[") > MAX_DEPTH and _is_deeper(document, MAX_DEPTH):
-        return _TOO_DEEP
+        return TOO_DEEP
     return document
 
 
@@ -72,6 +84,8 @@ def redact(payload: bytes | None, visible: Collection[str]) -> str:
 
     Nobody has said what the other fields hold, so all of them are taken to be secret.
     """
+    if payload and not payload[0]:
+        return f"[{len(payload)} bytes of binary data]"  # Any of them could be a card's digits.
     document = decode_message(payload)
     if isinstance(document, Fault):
         # With no structure to go by, only what looks like a key is kept.
