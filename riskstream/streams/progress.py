@@ -22,6 +22,7 @@ class Progress:
     working_since: float | None = None
     failure: str | None = None
     is_full: bool = False
+    _last: Obstacle | None = None
     _answers: dict[int, tuple[int | None, float]] = field(default_factory=dict)
 
     def joined(self, partitions: list[int], now: float) -> None:
@@ -33,6 +34,14 @@ class Progress:
             self._answers[partition] = answered_ms, now
 
     def obstacle(
+        self, now: float, heartbeat_at: float, unacknowledged_since: float | None
+    ) -> Obstacle | None:
+        found = self._find(now, heartbeat_at, unacknowledged_since)
+        if found or self.joining_since is None:  # Beginning to join again is not yet progress.
+            self._last = found
+        return self._last
+
+    def _find(
         self, now: float, heartbeat_at: float, unacknowledged_since: float | None
     ) -> Obstacle | None:
         if self.working_since is not None and now - self.working_since > PATIENCE_S:

@@ -141,15 +141,14 @@ class Transactions:
 
     def _begin_with(self, outputs: list[Output]) -> Producer:
         while True:
-            fitted = self._fit(outputs, outputs) if self._careful_until else outputs
             producer = self._ready_producer()
             producer.begin_transaction()
+            fitted = self._fit(outputs, outputs) if self._careful_until else outputs
             if not (refused := self._produce(producer, fitted)):
                 return producer
-            self._abort()
-            if not self._careful_until:
-                self._producer = None
-            else:
+            # Its successor aborts the transaction, without waiting for the records that are left.
+            self._producer = None
+            if self._careful_until:
                 for topic, size in refused:
                     self._too_large[topic] = min(size, self._too_large.get(topic, size))
             self._careful_until = time.monotonic() + _CAREFUL_S
@@ -186,7 +185,7 @@ class Transactions:
                     producer.poll(0)  # An earlier record's report may hold the real cause.
                     failed.append((error.args[0], topic, len(key or b"") + len(value)))
         deadline = time.monotonic() + _TRANSACTION_TIMEOUT_S
-        while producer.flush(0.2):
+        while producer.flush(0.2) and not failed:  # After one failure, others can stay queued.
             if self._is_closed or time.monotonic() > deadline:
                 raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT))
         for cause, topic, _ in failed:
@@ -253,5 +252,5 @@ class Transactions:
 
     def _failure(self, error: KafkaError) -> RiskstreamError:
         return RiskstreamError(
-            f"Kafka at {self._address} does not take the transactions of '{self._id}': {error.str()}"
+            f"Kafka at {self._address} refuses the transactions of '{self._id}': {error.str()}"
         )
