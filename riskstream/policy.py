@@ -1,12 +1,15 @@
 """From scores and rules to outcomes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
 
 from riskstream.columns import Columns, Integers, Mask, Numbers
+from riskstream.expressions.compiler import compile_expression
+from riskstream.expressions.values import ExpressionError, Kind, Scope
 from riskstream.privacy import hash_card_numbers
 from riskstream.project.features import digest
 from riskstream.project.model import Derived, Flow, Project
@@ -68,7 +71,26 @@ class Policy:
             exploration=astuple(flow.exploration) if flow.exploration else None,
             timezone=str(self._project.zone),
             terms={n: (term.kind.name.lower(), term.definition) for n, term in flow.terms.items()},
+            card_key=hash_card.key_id,
+            cards=self._card_tokens(),
         )
+
+    def _card_tokens(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+
+        def note(text: str) -> str:
+            hashed = self._project.hash_card(text)
+            if text != hashed and hash_card_numbers(text, self._project.hash_card) == text:
+                found[text] = hashed
+            return hashed
+
+        kinds = {name: term.kind for name, term in self._flow.terms.items()}
+        scope = Scope(kinds | {"score": Kind.NUMBER}, self._project.lists, self._project.zone, note)
+        for rule in self._rules:
+            if any(kinds.get(name) is Kind.CARD for name in rule.when.names):
+                with suppress(ExpressionError):  # Normalising can take a text past its limit.
+                    compile_expression(rule.when.text, scope)
+        return dict(sorted(found.items()))
 
     def _lists(self) -> dict[str, frozenset[str]]:
         derived = (f.expression for f in self._flow.features.values() if isinstance(f, Derived))

@@ -17,6 +17,7 @@ from riskstream.errors import InputError, RiskstreamError, ServiceError
 from riskstream.privacy import without_password
 
 _CLAIM_LIFE_S = 60
+_DRAFT = ".draft"
 
 
 class BusyError(RiskstreamError):
@@ -68,6 +69,20 @@ class Storage:
         selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True)
         with self._errors():
             return list(self._files.get_file_info(selector))
+
+    def delete(self, path: str) -> None:
+        """It is no error if the file has already gone."""
+        with self._errors(path), suppress(FileNotFoundError):
+            self._files.delete_file(f"{self._root}/{path}")
+
+    def tidy(self, folder: str) -> None:
+        """Removes what killed writers left in a folder. A live writer fails, and tries again."""
+        for entry in self.entries(folder):
+            if entry.base_name.endswith(_DRAFT):
+                self.delete(f"{folder}/{entry.base_name}")
+        if self._is_local:
+            with suppress(OSError):  # Only an empty one goes.
+                Path(self._root, folder).rmdir()
 
     def lock(self, name: str, wait_s: float) -> AbstractContextManager[None]:
         """Keeps out every other process, on any machine. One that crashes lets go of it."""
@@ -136,7 +151,7 @@ class Storage:
 
 def _write_durably(file: Path, content: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{uuid.uuid4().hex}.draft")
+    draft = file.with_name(f".{uuid.uuid4().hex}{_DRAFT}")
     try:
         with draft.open("wb") as stream:
             stream.write(content)

@@ -2,12 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from riskstream.agents.agent import BatchAgent
+from riskstream.archive.chain import ChainWriter, Head, heads_of
+from riskstream.archive.keys import load_keyring
 from riskstream.archive.rows import audit_row, label_row
 from riskstream.archive.store import Archive, Kind
+from riskstream.audit.anchors import anchor_output, ensure_anchor_topic
+from riskstream.errors import RiskstreamError, ServiceError
 from riskstream.pipeline.live import dead_letter
 from riskstream.pipeline.parsing import Message, Rejection, decode_all, sent_us
 from riskstream.project.model import Project
@@ -15,23 +19,32 @@ from riskstream.readers.label_reports import MESSAGE_PATHS, read_label_messages
 from riskstream.records import Fault
 from riskstream.streams.publisher import Publisher
 
-_FILE_ROWS = 20_000
+_FILE_ROWS, _FILE_BYTES = 20_000, 64 * 2**20
 _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]
 
 
 class _ArchivingAgent(BatchAgent):
-    """Gathers rows into a file. Their offsets are committed once it has been written."""
+    """Gathers rows into a file, seals it, anchors it, and only then lets their offsets go.
+
+    Whatever a crash leaves unanchored therefore comes again, and is anchored in another file.
+    While the archive cannot be written, one file's rows wait here and the rest in Kafka.
+    """
 
     kind: Kind
     max_unfinished = _FILE_ROWS + 1000
 
     def __init__(self, kafka: str, project: Project, publisher: Publisher) -> None:
         super().__init__(kafka, f"{project.name}.archive-{self.kind}", project.topics[self.kind])
-        self._project, self._publisher = project, publisher
+        self._kafka, self._project, self._publisher = kafka, project, publisher
         self._archive = Archive(project.archive)
+        self._key = load_keyring(project.folder, create=True).current
+        self._writer = ChainWriter(self._archive, self._key)
         self._rows: _Rows = []
+        self._bytes = 0
         self._written: asyncio.Future[None] = asyncio.Future()
+        self._unanchored: tuple[list[Head], asyncio.Future[None]] | None = None
+        self._has_topic = False
         self._due_at = 0.0
         self._writing = asyncio.Lock()
 
@@ -39,7 +52,7 @@ class _ArchivingAgent(BatchAgent):
         raise NotImplementedError
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
-        if len(self._rows) >= _FILE_ROWS:
+        if len(self._rows) >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
             await self._write()
         rows, rejections = self.read(messages)
         letters = [dead_letter(self._project, flow, r, MESSAGE_PATHS) for flow, r in rejections]
@@ -50,25 +63,63 @@ class _ArchivingAgent(BatchAgent):
             if not self._rows:
                 self._due_at = time.monotonic() + self._project.archive_every_us / 1e6
             self._rows += rows
+            self._bytes += sum(len(message.value or b"") for message in messages) if rows else 0
             return self._written if rows else receipt
 
     def hurry(self) -> None:
         self._due_at = 0
 
     async def tick(self) -> None:
-        if time.monotonic() >= self._due_at:
+        if self._unanchored or time.monotonic() >= self._due_at:
             await self._write()
 
     async def _write(self) -> None:
         async with self._writing:
+            await self._anchor_last_file()
             if self._rows:
-                await asyncio.to_thread(self._archive.write, self.kind, self._rows)
-                self._written.set_result(None)
-                self._rows, self._written = [], asyncio.Future()
+                heads = await asyncio.to_thread(self._writer.append, self.kind, self._rows)
+                self._unanchored = heads, self._written
+                self._rows, self._bytes, self._written = [], 0, asyncio.Future()
+                await self._anchor_last_file()
+
+    async def _anchor_last_file(self) -> None:
+        if self._unanchored:
+            heads, written = self._unanchored
+            await self._anchor(heads, self._writer.id)
+            self._unanchored = None
+            if not written.done():
+                written.set_result(None)
+
+    async def _anchor(self, heads: Iterable[Head], writer: str | None) -> None:
+        if not self._has_topic:
+            topic = self._project.topics["audit_anchors"]
+            await asyncio.to_thread(ensure_anchor_topic, self._kafka, topic)
+            self._has_topic = True
+        outputs = [anchor_output(self._project, head, self._key, writer) for head in heads]
+        try:
+            await (await self._publisher.publish(outputs))
+        except RiskstreamError as error:  # Worth waiting for: the file is already written.
+            raise ServiceError("Kafka", self._kafka, f"anchoring failed: {error}") from None
 
 
 class AuditAgent(_ArchivingAgent):
     kind: Kind = "audit"
+    _adopt_at = 0.0
+    _adopted: frozenset[Head] = frozenset()
+
+    async def tick(self) -> None:
+        await super().tick()
+        if time.monotonic() >= self._adopt_at:
+            self._adopt_at = time.monotonic() + max(self._project.archive_every_us / 1e6, 2)
+            await self._adopt_heads()
+
+    async def _adopt_heads(self) -> None:
+        """Anchors what commands have written, since they can run without Kafka."""
+        heads = await asyncio.to_thread(heads_of, self._archive)
+        found = frozenset(head for head in heads if head.chain in ("backfill", "orders"))
+        if found - self._adopted:
+            await self._anchor(found - self._adopted, None)
+        self._adopted = found
 
     def read(self, messages: Sequence[Message]) -> tuple[_Rows, _Rejections]:
         rows: _Rows = []

@@ -41,6 +41,10 @@ class StoredPolicy(Struct, kw_only=True):
     timezone: str
     terms: dict[str, tuple[str, str]]
     """Each field's and feature's kind and definition."""
+    card_key: str | None = None
+    """The id of the key that hashed the cards."""
+    cards: dict[str, str] = {}
+    """The hashes of the tokens that rules take for cards, for when that key has gone."""
 
 
 class Registry:
@@ -94,13 +98,18 @@ class Registry:
             raise InputError(f"model {name} cannot be read: {_MANIFEST}: {error}") from None
 
     def load(self, version: int) -> Model:
-        manifest = self.manifest(version)
-        files = {file: self._checked(version, file, sha) for file, sha in manifest.sha256.items()}
-        if problem := misfit(manifest, self._flow):
+        model = self.load_as_trained(version)
+        if problem := misfit(model.manifest, self._flow):
             raise MisfitError(
                 f"model {self._flow.name}/{version} needs {problem}; "
                 f"restore it, or run: riskstream train {self._flow.name} FILE --champion"
             )
+        return model
+
+    def load_as_trained(self, version: int) -> Model:
+        """Whether or not today's project file still provides its inputs."""
+        manifest = self.manifest(version)
+        files = {file: self._checked(version, file, sha) for file, sha in manifest.sha256.items()}
         return Model(manifest, files)
 
     def attachment(self, model: Model, name: str) -> bytes | None:

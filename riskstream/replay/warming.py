@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from riskstream.archive.chain import ChainWriter
+from riskstream.archive.keys import load_keyring
 from riskstream.archive.rows import backfill_rows, label_row
 from riskstream.archive.store import Archive
 from riskstream.columns import Integers
@@ -77,7 +79,9 @@ async def backfill(project: Project, flow: Flow, history: History, redis: str) -
 
 def archive_history(project: Project, flow: Flow, history: History) -> None:
     """So that a label which comes later finds its event, and training finds both."""
-    archive, versions, events = Archive(project.archive), history.versions, history.events
+    key = load_keyring(project.folder, create=True).current
+    writer = ChainWriter(Archive(project.archive), key)
+    versions, events = history.versions, history.events
     declined = np.zeros(len(events), bool)
     declined[versions.event[versions.state == UNKNOWN]] = True
     labels = versions.take(np.flatnonzero(versions.state != UNKNOWN))
@@ -95,10 +99,10 @@ def archive_history(project: Project, flow: Flow, history: History) -> None:
                     *(c.tolist() for c in columns), strict=True
                 )
             )
-            archive.write("labels", [label_row(report) for report in reports])
+            writer.append("labels", [label_row(report) for report in reports], "backfill")
             advance(len(rows))
         for rows in _file_parts(len(events)):
-            archive.write("backfill", backfill_rows(flow, events.take(rows), declined[rows]))
+            writer.append("backfill", backfill_rows(flow, events.take(rows), declined[rows]))
             advance(len(rows))
 
 

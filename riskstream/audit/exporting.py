@@ -1,0 +1,68 @@
+"""Decisions as flat rows."""
+
+from collections.abc import Iterable
+
+import msgspec
+import pyarrow as pa
+
+from riskstream.expressions.values import Kind
+from riskstream.project.model import Flow
+from riskstream.records import Audit, Value
+
+_DECISION = {
+    **dict.fromkeys(("decision_id", "flow", "event_id", "event_time", "decided_at"), pa.string()),
+    "outcome": pa.string(),
+    "score": pa.float64(),
+    **dict.fromkeys(("model", "policy", "tier", "mode"), pa.string()),
+    **dict.fromkeys(("late", "recorded"), pa.bool_()),
+}
+_AUDIT = {"tier_cause": pa.string(), "history_complete": pa.bool_(), "propensity": pa.float64()}
+_TEXTS = ("reason_codes", "reasons", "rules_fired", "rules_failed", "other_values")
+_PARTS = ("event", "features")
+
+
+class Export:
+    """Today's fields and features get columns. Values that fit none go into `other_values`."""
+
+    def __init__(self, flows: Iterable[Flow]) -> None:
+        self._types: dict[tuple[str, str], type] = {}
+        flows = list(flows)
+        for part in _PARTS:
+            for flow in flows:
+                for name in flow.fields if part == "event" else flow.computed:
+                    self._types.setdefault((part, name), _type_of(flow.terms[name].kind, part))
+        arrow = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
+        values = {".".join(place): arrow[type_] for place, type_ in self._types.items()}
+        self.schema = pa.schema(_DECISION | _AUDIT | dict.fromkeys(_TEXTS, pa.string()) | values)
+
+    def table(self, audits: list[Audit]) -> pa.Table:
+        columns: dict[str, list[Value]] = {
+            **{name: [getattr(a.decision, name) for a in audits] for name in _DECISION},
+            **{name: [getattr(a, name) for a in audits] for name in _AUDIT},
+            "reason_codes": [" ".join(r.code for r in a.decision.reasons) for a in audits],
+            "reasons": [" | ".join(r.text for r in a.decision.reasons) for a in audits],
+        }
+        for status in ("fired", "failed"):
+            columns[f"rules_{status}"] = [
+                " ".join(rule.name for rule in a.rules if rule.status == status) for a in audits
+            ]
+        cells: dict[tuple[str, str], list[Value]] = {p: [None] * len(audits) for p in self._types}
+        others = columns["other_values"] = [None] * len(audits)
+        for row, audit in enumerate(audits):
+            rest = {}
+            for part in _PARTS:
+                for name, value in getattr(audit, part).items():
+                    if type(value) is self._types.get((part, name)):
+                        cells[part, name][row] = value
+                    elif value is not None:
+                        rest[f"{part}.{name}"] = value
+            others[row] = msgspec.json.encode(rest).decode() if rest else None
+        columns |= {".".join(place): values for place, values in cells.items()}
+        return pa.table(columns, self.schema)
+
+
+def _type_of(kind: Kind, part: str) -> type:
+    """Records hold a feature that is a time or a truth value as a number."""
+    if kind.is_text or (kind is Kind.TIME and part == "event"):
+        return str
+    return bool if kind is Kind.TRUTH and part == "event" else float
