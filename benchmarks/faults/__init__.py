@@ -1,0 +1,1 @@
+"""Seeded faults on real services, judged by a checker that shares no code with the pipeline."""
