@@ -27,7 +27,7 @@ from riskstream.wiring import transcoder_if_any
 
 log = logging.getLogger(__name__)
 _LOG_EVERY_S = 10
-_STOP_TIMEOUT_S = 18
+_STOP_TIMEOUT_S = 22
 _REMIND_EVERY_S = 60
 _MAX_RESTART_PAUSE_S = 30
 

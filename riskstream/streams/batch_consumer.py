@@ -34,7 +34,7 @@ _faust_log = logging.getLogger("faust")
 _MAX_UNEXPLAINED_FAILURES = 5
 _DRAIN_TIMEOUT_S = 8
 _COMMIT_TIMEOUT_S = 4
-_LOG_EVERY_S = 30
+_LOG_EVERY_S = 60
 
 
 class BatchConsumer(driver.Consumer):
@@ -176,9 +176,7 @@ class BatchConsumer(driver.Consumer):
                     raise
                 problem = f"the agent failed with {error!r}" if failures else str(error)
                 self._progress.failure = problem
-                if failures or time.monotonic() > self._quiet_until:
-                    self._quiet_until = time.monotonic() + _LOG_EVERY_S
-                    log.warning("%s: %s; the batch will be tried again", self.topic, problem)
+                self._warn(f"{problem}; the batch will be tried again", always=failures > 0)
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, 5)
             else:
@@ -204,6 +202,11 @@ class BatchConsumer(driver.Consumer):
             self._finished |= self._unfinished.popleft()[0]
         return len(self._unfinished) < before
 
+    def _warn(self, text: str, always: bool = False) -> None:
+        if always or time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_EVERY_S
+            log.warning("%s: %s", self.topic, text)
+
     def _forget_progress(self) -> None:
         self._unfinished.clear()
         self._finished, self._committed = {}, {}
@@ -217,7 +220,7 @@ class BatchConsumer(driver.Consumer):
         try:
             await self._thread.call_thread(self._thread.commit_offsets, offsets)
         except KafkaError as error:  # The records will come again, and get the same answers.
-            log.warning("%s: offsets were not committed: %s", self.topic, type(error).__name__)
+            self._warn(f"offsets were not committed: {type(error).__name__}")
             return False
         self._committed |= changed
         return True
@@ -240,8 +243,9 @@ class BatchConsumer(driver.Consumer):
         self._working = None
         with suppress(TimeoutError):
             async with asyncio.timeout(_COMMIT_TIMEOUT_S):
-                await self.maybe_wait_for_commit_to_finish()
-                await self.force_commit()
+                if self._finished:  # Faust calls this twice when it stops.
+                    await self.maybe_wait_for_commit_to_finish()
+                    await self.force_commit()
         self._forget_progress()
 
     async def perform_seek(self) -> None:

@@ -12,11 +12,13 @@ from typing import Any
 from aiokafka.errors import KafkaError, RequestTimedOutError
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 from faust.transport.drivers import aiokafka as driver
+from mode.threads import WorkerThread
 
 from riskstream.streams.backlog import Membership, Offsets
 
 _FETCH_WAIT_MS = 15
 """A fetch for idle partitions holds up the next one for busy partitions by at most this."""
+_COMMIT_TIMEOUT_S = 3
 StartOffsets = Callable[[Sequence[int]], Future[Offsets | None]]
 
 
@@ -30,7 +32,16 @@ class Fetched:
     """Changes with every answer from the partition's leader, also an empty one."""
 
 
+class _Daemon(WorkerThread):
+    """One that is stuck on a lost broker must not keep the process alive."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.daemon = True
+
+
 class FetchThread(driver.AIOKafkaConsumerThread):
+    Worker = _Daemon
     logger = logging.getLogger("faust")
     start_offsets: StartOffsets | None = None
     heartbeat_at = 0.0
@@ -73,7 +84,9 @@ class FetchThread(driver.AIOKafkaConsumerThread):
                 self._membership.is_void = True
 
     async def on_thread_stop(self) -> None:
-        with suppress(KafkaError, TimeoutError):  # The broker may be away.
+        # With the broker away, aiokafka lets its own tasks' cancellation escape. Faust would then
+        # wait for this thread for ever.
+        with suppress(KafkaError, TimeoutError, asyncio.CancelledError):
             async with asyncio.timeout(3):
                 await super().on_thread_stop()
 
@@ -108,7 +121,11 @@ class FetchThread(driver.AIOKafkaConsumerThread):
         ]
 
     async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
-        await self._ensure_consumer().commit(offsets)
+        try:  # aiokafka would retry for as long as the broker is away.
+            async with asyncio.timeout(_COMMIT_TIMEOUT_S):
+                await self._ensure_consumer().commit(offsets)
+        except TimeoutError:
+            raise RequestTimedOutError from None
 
     def partition_count(self, topic: str) -> int:
         return len(self._ensure_consumer()._client.cluster.partitions_for_topic(topic) or ())

@@ -74,6 +74,8 @@ def why_unreachable(errors: Sequence[KafkaError]) -> str | None:
             )
         if "alert" in text and ("certificate" in text or "unknown ca" in text):
             return f"it wants a client certificate that it trusts; check {_PREFIX}_CERT_FILE"
-    if any("Disconnected" in e.str() or e.code() == KafkaError._SSL for e in errors):
+    # A broker that hangs up leaves no error of its own, only the one that all are down.
+    absent = ("Connect to", "Failed to connect", "resolve", "timed out")
+    if errors and not any(words in error.str() for error in errors for words in absent):
         return f"it closed the connection; check {_PREFIX}_TLS and {_PREFIX}_SASL_MECHANISM"
     return None

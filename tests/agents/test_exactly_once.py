@@ -7,11 +7,11 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from riskstream.streams.backlog import Batch, Membership
 from riskstream.streams.reader import TopicReader
-from riskstream.streams.transactions import Transactions
+from riskstream.streams.transactions import Transactions, group_metadata
 from tests.support.payments import PROJECT, at, payment
 
 CRASHING = Path(__file__).with_name("crashing_worker.py")
@@ -73,3 +73,21 @@ def test_the_broker_fences_a_transaction_of_an_earlier_generation(deployment):
         assert asyncio.run(is_committed(writer, 1, b'"current"'))
         assert deployment.wait(lambda: writer.start_offsets([0, 1]).result()) == {0: 1}
     assert deployment.wait(lambda: committed(deployment, "decisions")) == ["current"]
+
+
+def test_a_new_owner_waits_for_offsets_that_are_still_in_a_transaction(deployment):
+    deployment.configure(EXACTLY_ONCE)
+    deployment.produce("transactions", *map(payment, range(8)), partition=0)
+    settings = {"bootstrap.servers": deployment.services.kafka, "transactional.id": deployment.name}
+    predecessor = Producer(settings | {"transaction.timeout.ms": 300_000})
+    predecessor.init_transactions(60)
+    predecessor.begin_transaction()
+    metadata = group_metadata(f"{deployment.name}-transactions", Membership([0], -1, ""))
+    offsets = [TopicPartition(deployment.topic("transactions"), 0, 5)]
+    predecessor.send_offsets_to_transaction(offsets, metadata, 60)
+    deployment.start_decider()
+    deployment.wait(lambda: "ready" in deployment.log())
+    predecessor.commit_transaction(60)
+    decisions = deployment.wait(lambda: committed(deployment, "decisions"))
+    deployment.wait_until_committed("transactions")
+    assert {decision["event_id"] for decision in decisions} <= {"p5", "p6", "p7"}
