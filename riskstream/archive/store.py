@@ -58,6 +58,7 @@ SCHEMAS: dict[Kind, pa.Schema] = {
 }
 """What writers give. Files also have `tags` if they hold events, and `digest` if sealed."""
 EVENT_KINDS: tuple[Kind, ...] = ("backfill", "audit")
+_NO_PLACE = {"partition": 0, "offset": -1}
 _GROUP_ROWS = 4096
 """A look-up unpacks a whole row group for one record."""
 _DISTINCT = ("key", "event_id", "event", "record", "offset", "tags", "digest")
@@ -151,7 +152,8 @@ class Archive:
     def table(self, name: str, columns: Iterable[str], **allowed: Iterable[object]) -> pa.Table:
         """The rows whose named columns have an allowed value. Times are microseconds.
 
-        An erased event has `valid` false and no other value. An erased label is left out.
+        An erased event has `valid` false, an offset before every real one, and no other value.
+        An erased label is left out.
         """
         with self.opened(name) as file:
             # Parquet's own filters would trust its statistics, which no seal covers.
@@ -161,7 +163,12 @@ class Archive:
                 keep &= pc.is_in(found, pa.array(list(values), found.type)).to_numpy()
             if kind_of(name) == "labels":
                 keep &= file.read(["key"], use_threads=False)["key"].is_valid().to_numpy()
-            return take_rows(file, np.flatnonzero(keep), columns)
+            table = take_rows(file, np.flatnonzero(keep), columns)
+        filled = [
+            column.fill_null(_NO_PLACE[name]) if name in _NO_PLACE else column
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        ]
+        return pa.table(filled, table.column_names)
 
     def read(self, name: str, columns: Iterable[str], **allowed: Iterable[object]) -> list[Any]:
         table = self.table(name, columns, **allowed)

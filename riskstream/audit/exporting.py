@@ -47,7 +47,7 @@ class Export:
                 " ".join(rule.name for rule in a.rules if rule.status == status) for a in audits
             ]
         cells: dict[tuple[str, str], list[Value]] = {p: [None] * len(audits) for p in self._types}
-        others = columns["other_values"] = [None] * len(audits)
+        others: list[Value] = []
         for row, audit in enumerate(audits):
             rest = {}
             for part in _PARTS:
@@ -56,9 +56,9 @@ class Export:
                         cells[part, name][row] = value
                     elif value is not None:
                         rest[f"{part}.{name}"] = value
-            others[row] = msgspec.json.encode(rest).decode() if rest else None
+            others.append(msgspec.json.encode(rest).decode() if rest else None)
         columns |= {".".join(place): values for place, values in cells.items()}
-        return pa.table(columns, self.schema)
+        return pa.table(columns | {"other_values": others}, self.schema)
 
 
 def _type_of(kind: Kind, part: str) -> type:

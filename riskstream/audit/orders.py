@@ -71,7 +71,7 @@ class OrderBook:
 
     def __init__(self, project: Project, anchored: Iterable[Head] = ()) -> None:
         self.project, self.archive = project, Archive(project.archive)
-        self.keys = load_keyring(project.folder, create=not heads_of(self.archive))
+        self.keys = load_keyring(project.folder)
         self.orders: list[Order] = []
         names = {h.file for h in (*anchored, *heads_of(self.archive)) if h.chain == "orders"}
         files: dict[str, Inspected] = {}
@@ -138,5 +138,7 @@ class OrderBook:
 def order_book(project: Project) -> Iterator[OrderBook]:
     """Locked, so that no hold is placed between a plan and its execution."""
     with Archive(project.archive).storage.lock("orders", 30):
-        keys = OrderBook(project).keys
-        yield OrderBook(project, anchors_in_kafka(project, keys).heads)
+        anchored = anchors_in_kafka(project, load_keyring(project.folder))
+        if anchored.failure:
+            warn(f"the holds were not compared with their anchors: {anchored.failure}")
+        yield OrderBook(project, anchored.heads)

@@ -38,7 +38,7 @@ def test_erasure_takes_the_values_out_and_the_chain_shows_it(sealed, old):
     assert CARD not in result.out + result.err
     assert not draft.exists()
     assert [sealed.ids(kind) for kind in ("labels", "backfill")] == [["p1"], ["b1"]]
-    assert sealed.archive.read(old[0], ["valid"]) == [(False,), (True,)] * 2
+    assert sealed.archive.read(old[0], ["valid", "offset"])[:2] == [(False, -1), (True, 1)]
     (removal,) = sealed.report("verify", "--strict", *flags)["removals"]
     assert (removal["action"], removal["records"]) == ("erase", 8)
     sealed.run("show", "p0", status=1)

@@ -1,0 +1,113 @@
+"""Times the `audit` commands on a large archive: python -m benchmarks.audit [--records N]
+
+Records are of a payment's usual size, with random values, and are sealed by the workers' own code.
+Ten million need about 2.5 GB of temporary disk. Each time includes starting the program.
+"""
+
+import argparse
+import json
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.setting import project_folder, run, start
+from riskstream.archive.chain import ChainWriter
+from riskstream.archive.keys import load_keyring
+from riskstream.archive.seals import row_digests
+from riskstream.archive.store import Archive, archive_key, as_table
+from riskstream.project.loader import load_project
+from riskstream.times import format_times, now_us
+
+FLOW, FILE_ROWS, CARDS, WRITERS = "transactions", 20_000, 200_000, 2
+PROJECT = """version: 1
+flows:
+  transactions:
+    roles: {id: id, time: at, amount: amount, card: pan, merchant: shop}
+"""
+RECORD = (
+    '{"schema":1,"decision":{"schema":1,"decision_id":"%s","flow":"transactions","event_id":"%s",'
+    '"event_time":"%s","decided_at":"%s","outcome":"approve","score":%r,"reasons":[],'
+    '"model":"transactions/1","policy":"c347e8e09f07","tier":"triton","mode":"live","late":false,'
+    '"recorded":true},"event":%s,"features":{%s},"rules":[],"history_complete":true,'
+    '"tier_cause":null,"repeat":false,"source":{"topic":"transactions","partition":0,"offset":%d,'
+    '"timestamp":"%s"},"timings":{"parse_ms":0.4,"claim_ms":0.3,"features_ms":1.2,"score_ms":1.1,'
+    '"policy_ms":0.2,"commit_ms":0.3},"propensity":null}'
+)
+
+
+def decision_id(number: int) -> str:
+    return f"{number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128:032x}"
+
+
+def write_files(folder: Path, records: int, writer_number: int) -> tuple[float, float]:
+    """Returns the CPU seconds spent on writing, and on hashing one record."""
+    project, random = load_project(folder), np.random.default_rng(writer_number)
+    key, spent, hashing = load_keyring(folder).current, 0.0, 0.0
+    writer, began_us = ChainWriter(Archive(project.archive), key), now_us() - records * 5000
+    cards = [project.hash_card(f"c{n}") for n in range(CARDS)]
+    features = [
+        ",".join(f'"card_feature_{n}_30d":{value}' for n, value in enumerate(values))
+        for values in random.lognormal(2, 1, (FILE_ROWS, 20)).round(2).tolist()
+    ]
+    for first in range(writer_number * FILE_ROWS, records, WRITERS * FILE_ROWS):
+        numbers, rows = np.arange(first, min(first + FILE_ROWS, records)), []
+        times_us, scores = began_us + numbers * 5000, random.random(len(numbers)).round(10)
+        columns = (numbers.tolist(), times_us.tolist(), format_times(times_us * 1.0))
+        for n, time_us, at, score, own in zip(*columns, scores.tolist(), features, strict=False):
+            id_, card = f"p{n}", cards[n * 7919 % CARDS]
+            event = f'{{"time":"{at}","amount":{n % 977},"card":"{card}","merchant":"m{n % 9973}"}}'
+            record = RECORD % (decision_id(n), id_, at, at, score, event, own, n, at)
+            row = (archive_key(FLOW, id_), FLOW, id_, time_us, True, False, event, time_us)
+            rows.append((*row, "approve", score, f"{FLOW}/1", n % 6, n // 6, record))
+        before = time.process_time()
+        writer.append("audit", rows)
+        spent += time.process_time() - before
+        if not hashing:
+            table, before = as_table("audit", rows), time.process_time()
+            row_digests(table, key)
+            hashing = (time.process_time() - before) / len(rows)
+    return spent, hashing
+
+
+def timed(folder: Path, title: str, *arguments: object) -> str:
+    before = time.perf_counter()
+    output = run(folder, "audit", *arguments)
+    print(f"| {title} | {time.perf_counter() - before:.1f} s |", flush=True)
+    return output
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=10_000_000)
+    records = parser.parse_args().records
+    with project_folder() as folder:
+        (folder / "riskstream.yaml").write_text(PROJECT)
+        load_project(folder), load_keyring(folder, create=True)
+        with ProcessPoolExecutor(WRITERS) as processes:
+            costs = list(processes.map(partial(write_files, folder, records), range(WRITERS)))
+        files = sorted((folder / "archive").rglob("*.parquet"))
+        size = sum(file.stat().st_size for file in files)
+        print(f"{records:,} records in {len(files):,} files, {size / records:.0f} bytes each")
+        print("| Step | Time |\n|---|---|")
+        writing_us = sum(spent for spent, _ in costs) / records * 1e6
+        print(f"| Writing a record (CPU), of which hashing | {writing_us:.1f} µs, ", end="")
+        print(f"{costs[0][1] * 1e6:.1f} µs |")
+        timed(folder, "`show`, by event (the first call)", "show", f"p{records // 3}")
+        timed(folder, "`show`, by decision id", "show", decision_id(records // 2))
+        found = timed(folder, "`show`, a card", "show", "--entity", "card=c0", "--json")
+        assert len(json.loads(found)["decisions"]) == min(-(-records // CARDS), 50)
+        run(folder, "audit", "heads", "-o", heads := folder / "heads.jsonl")
+        timed(folder, "`erase`, a card", "erase", "--entity", "card=c0", "--yes")
+        verdict = json.loads(timed(folder, "`verify`", "verify", "--heads", heads, "--json"))
+        assert verdict["records"]["audit"] == records + -records // CARDS
+        if records <= 1_000_000:  # A check of the benchmark, and as slow as the step before.
+            files[-1].unlink()
+            assert start(folder, "audit", "verify", stdout=subprocess.DEVNULL).wait() == 1
+
+
+if __name__ == "__main__":
+    main()
