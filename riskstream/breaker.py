@@ -11,7 +11,7 @@ from riskstream.errors import ServiceError
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
-_ROW_S = 0.0002
+_ROW_S = 0.001
 """A large batch is more work for a healthy service too."""
 _LEAST_SHARE = 0.25
 _SLICE_S, _STALL_S = 0.01, 0.25
