@@ -52,7 +52,8 @@ class Export:
             rest = {}
             for part in _PARTS:
                 for name, value in getattr(audit, part).items():
-                    if type(value) is self._types.get((part, name)):
+                    fits = type(value) is self._types.get((part, name))
+                    if fits:
                         cells[part, name][row] = value
                     elif value is not None:
                         rest[f"{part}.{name}"] = value

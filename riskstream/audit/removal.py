@@ -137,12 +137,14 @@ def plan_erasure(book: OrderBook, entity: Entity) -> Plan:
     events = [
         row
         for kind in EVENT_KINDS
-        for row in rows_of_entity(archive, archive.files(kind), entity, _hold_columns(kind))
+        for row in rows_of_entity(
+            archive, archive.files(kind), entity, _hold_columns(kind), exhaustive=True
+        )
     ]
     for row in events:
         plan.holds.keep(row)
     keys = {row["key"] for row in events} - plan.holds.keys
-    labels = search(archive, archive.files("labels"), by_keys(keys), ["key"]) if keys else ()
+    labels = search(archive, archive.files("labels"), by_keys(keys), ["key"], exhaustive=True)
     by_file = defaultdict(list)
     for row in (*labels, *events):
         if row["key"] in keys:

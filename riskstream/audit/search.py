@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 from riskstream.archive.store import Archive, take_rows
 from riskstream.archive.tags import rows_tagged
 from riskstream.columns import Integers
-from riskstream.errors import InputError, suggest
+from riskstream.errors import InputError, RiskstreamError, ServiceError, suggest
 from riskstream.privacy import hash_card_numbers, mask_long_numbers
 from riskstream.project.model import Project
+from riskstream.telemetry import warn
 
 Row = dict[str, Any]
 """The wanted columns, with `file` and `row`."""
@@ -71,13 +72,26 @@ def by_texts(texts: Collection[str]) -> Finder:
 
 
 def search(
-    archive: Archive, names: Sequence[str], find: Finder, columns: Sequence[str]
+    archive: Archive,
+    names: Sequence[str],
+    find: Finder,
+    columns: Sequence[str],
+    exhaustive: bool = False,
 ) -> Iterator[Row]:
+    """Unless `exhaustive`, a file that cannot be read is passed over with a warning."""
+
     def look(name: str) -> list[Row]:
-        with archive.opened(name) as file:
-            if not len(rows := find(file)):
-                return []
-            found = take_rows(file, rows, columns).to_pylist()
+        try:
+            with archive.opened(name) as file:
+                if not len(rows := find(file)):
+                    return []
+                found = take_rows(file, rows, columns).to_pylist()
+        except (ServiceError, KeyError) as error:
+            problem = f"{name} lacks a column" if isinstance(error, KeyError) else str(error)
+            if exhaustive:
+                raise RiskstreamError(f"{problem}; run: riskstream audit verify") from None
+            warn(f"a file is left out: {problem}")
+            return []
         return [row | {"file": name, "row": n} for row, n in zip(found, rows.tolist(), strict=True)]
 
     with ThreadPoolExecutor(2) as threads:
@@ -87,7 +101,11 @@ def search(
 
 
 def rows_of_entity(
-    archive: Archive, names: Sequence[str], entity: Entity, columns: Sequence[str]
+    archive: Archive,
+    names: Sequence[str],
+    entity: Entity,
+    columns: Sequence[str],
+    exhaustive: bool = False,
 ) -> Iterator[Row]:
-    found = search(archive, names, by_texts(entity.values), list({"event", *columns}))
+    found = search(archive, names, by_texts(entity.values), list({"event", *columns}), exhaustive)
     return (row for row in found if entity.owns(row["event"]))

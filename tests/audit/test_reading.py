@@ -24,6 +24,14 @@ def test_a_story_has_the_decision_its_labels_and_its_repeats(sealed):
     assert "BROKEN" in sealed.run("show", "p8500").out
 
 
+def test_a_damaged_file_hides_no_other_story_but_stops_an_erasure(sealed):
+    sealed.archive.storage.write(damaged := sealed.add([0]), b"not Parquet")
+    sealed.add([2])
+    result = sealed.run("show", "p2")
+    assert ("p2: approve" in result.out, damaged in result.err) == (True, True)
+    assert damaged in sealed.run("erase", "--entity", f"card={CARD}", "--yes", status=1).err
+
+
 def test_an_entity_is_listed_by_its_card_number_which_is_never_printed(sealed):
     sealed.add(range(6)), sealed.add(range(4, 10))
     spaced = "card=4111 1111 1111 1111"
