@@ -35,6 +35,8 @@ def kafka_errors(address: str, doing: str) -> Iterator[None]:
         yield
     except KafkaException as error:
         raise ServiceError("Kafka", address, f"{doing}: {error.args[0].str()}") from None
+    except TimeoutError:  # A request can outlast its own timeout if the broker restarts.
+        raise ServiceError("Kafka", address, f"{doing}: timed out") from None
 
 
 def connect(address: str, timeout_s: float = 5) -> AdminClient:
@@ -67,7 +69,7 @@ def ensure_topics(address: str, names: Iterable[str]) -> list[str]:
     for name, request in requests.items():
         with kafka_errors(address, f"topic '{name}' is missing and could not be created"):
             try:
-                request.result()
+                request.result(2 * TIMEOUT_S)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
@@ -87,7 +89,7 @@ def end_offsets(address: str, topic: str) -> list[int]:
                     raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
                 wanted = {TopicPartition(topic, n): _LATEST for n in sorted(found.partitions)}
                 ends = admin.list_offsets(wanted, request_timeout=TIMEOUT_S)
-                return [ends[partition].result().offset for partition in wanted]
+                return [ends[partition].result(2 * TIMEOUT_S).offset for partition in wanted]
             except KafkaException:
                 if time.monotonic() > deadline:
                     raise

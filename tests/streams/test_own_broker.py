@@ -113,6 +113,7 @@ def test_workers_say_that_the_broker_is_away_and_resume_or_stop_when_asked(deplo
         touched_at = heartbeat.stat().st_mtime
         broker.start()
     for deployment in deployments:
+        deployment.admin = connect(broker.address)  # The old one can wait for ever.
         send(deployment, range(2000, 2010))
     assert_one_output_each(exact, 2010)
     plain.wait(lambda: len({d["event_id"] for d in committed(plain, "decisions")}) == 2010)
