@@ -89,7 +89,7 @@ def check_windows(evidence: Evidence, probes: int) -> Violations:
 
 def figures(evidence: Evidence, deadline_ms: float, span_ms: Sequence[float]) -> dict[str, Any]:
     """About each first decision on the events that reached the broker in this span."""
-    events, decisions, audits = evidence.events, evidence.decisions, evidence.audits
+    events, decisions = evidence.events, evidence.decisions
     ids, first = np.unique(events["id"], return_index=True)
     sent_ms = events["sent_ms"][first]
     inside = (sent_ms >= span_ms[0]) & (sent_ms < span_ms[1])
@@ -105,7 +105,6 @@ def figures(evidence: Evidence, deadline_ms: float, span_ms: Sequence[float]) ->
         "decided": len(rows),
         "tiers": {tier: count for tier, count in zip(TIERS, tiers, strict=True) if count},
         "unrecorded": int((decisions["recorded"][rows] == 0).sum()),
-        "history_incomplete": int(np.isin(ids, audits["id"][audits["complete"] == 0]).sum()),
         "on_time_by_record": round(float((decisions["late"][rows] == 0).sum() / len(ids)), 5),
         "on_time_by_broker": round(float((waited_ms <= deadline_ms).sum() / len(ids)), 5),
         "median_ms": float(np.median(waited_ms)),

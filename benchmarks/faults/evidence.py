@@ -47,7 +47,7 @@ class Evidence:
         self.events = Table("source", "sent_ms", "id", "at_ms", "cents", "card", "merchant")
         self.malformed = Table("source")
         self.decisions = Table("id", "content", "published_ms", "tier", "late", "recorded")
-        self.audits = Table("source", "id", "content", "complete", *WINDOWS)
+        self.audits = Table("source", "id", "content", *WINDOWS)
         self.dead_letters = Table("source")
 
 
@@ -79,7 +79,6 @@ class _Letter(msgspec.Struct, gc=False):
 class _Audit(msgspec.Struct, gc=False):
     decision: msgspec.Raw
     features: dict[str, Any]
-    history_complete: bool
     source: _Source
 
 
@@ -191,7 +190,6 @@ class Collector:
                 source.offset * PARTITIONS + source.partition,
                 _number(read_decision(decision).event_id),
                 _content(decision),
-                audit.history_complete,
                 *[math.nan if v is None else v for v in map(audit.features.get, WINDOWS)],
             )
         )

@@ -1,5 +1,6 @@
 """The services and workers of a run. Only processes that were started here are ever signalled."""
 
+import re
 import shutil
 import subprocess
 import threading
@@ -130,6 +131,13 @@ class Fleet:
     def available(self) -> list[Worker]:
         with self._lock:
             return [w for w in self.workers if not (w.is_busy or w.is_leaving) and w.is_ready]
+
+    def complaints(self) -> str:
+        """What each running worker last said about its own progress."""
+        with self._lock:
+            logs = {w.log.name: w.log.read_text(errors="replace") for w in self.workers}
+        said = {name: re.findall(r".* progress.*", log)[-1:] for name, log in logs.items()}
+        return f"the workers last said: {said}"
 
     def kill(self, worker: Worker, with_children: bool) -> None:
         family = _family(worker.process.pid)

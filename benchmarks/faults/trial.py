@@ -24,7 +24,7 @@ from benchmarks.faults.evidence import (
     read_decision,
 )
 from benchmarks.faults.leaks import LeakSearch
-from benchmarks.faults.processes import Fleet, Services, wait_for
+from benchmarks.faults.processes import Fleet, Services, StuckError, wait_for
 from benchmarks.faults.traffic import Feeder, Traffic
 from benchmarks.setting import run, start
 from riskstream.project.model import DEFAULT_TOPICS
@@ -134,7 +134,10 @@ class Trial:
                 return False
 
             timeout_s = 180 + self.feeder.records / 2000
-            wait_for(is_read, f"the group {group} to reach the end of {topic}", timeout_s)
+            try:
+                wait_for(is_read, f"the group {group} to reach the end of {topic}", timeout_s)
+            except StuckError as error:
+                raise StuckError(f"{error}; {self.fleet.complaints()}") from None
 
     def _wait_until_decided(self) -> None:
         self.feeder.flush()

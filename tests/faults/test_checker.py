@@ -23,7 +23,7 @@ def sound_rows():
         "events": [[n, 1000, n, n * 2_400_000, 100, 7, 8] for n in range(3)],
         "malformed": [[3]],
         "decisions": [[n, 50 + n, 1020, 0, False, True] for n in range(3)],
-        "audits": [[n, n, 50 + n, True, *windows[n]] for n in range(3)],
+        "audits": [[n, n, 50 + n, *windows[n]] for n in range(3)],
         "dead_letters": [[3]],
     }
 
@@ -94,7 +94,7 @@ def test_a_wrong_decision_is_found(decision, found):
 )
 def test_a_window_may_lag_but_never_lead_or_end_wrong(window, event, change, found):
     rows = sound_rows()
-    rows["audits"][event][4 + window] += change
+    rows["audits"][event][3 + window] += change
     assert violations(rows) == found
 
 
