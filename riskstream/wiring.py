@@ -12,6 +12,7 @@ from riskstream.errors import RiskstreamError
 from riskstream.feature_store.enrich import Enricher, tables_of
 from riskstream.feature_store.tables import TableRows
 from riskstream.pipeline.transcoding import Transcoder
+from riskstream.privacy import hash_card_numbers
 from riskstream.project.model import PRIVATE_FOLDER, Flow, Project, private_folder
 from riskstream.readers.credentials import secret
 from riskstream.readers.history import has_path
@@ -102,7 +103,11 @@ class Tables:
     def _delete(self, rows: TableRows, messages: list[Message]) -> None:
         for message in messages:
             key = _key(message)
-            key = self._project.hash_card(key) if rows.table.key.type == "card" else key
+            key = (
+                self._project.hash_card(key)
+                if rows.table.key.type == "card"
+                else hash_card_numbers(key, self._project.hash_card)
+            )
             rows.put(key, _sent_us(message), None)
 
     def _add(self, rows: TableRows, messages: list[Message]) -> None:

@@ -111,3 +111,10 @@ def test_exploration_lets_a_fixed_share_of_small_score_declines_through(tmp_path
     assert set(judged(50, income=0.5).outcomes[passed]) == {OUTCOMES.index("challenge")}
     for untouched in (judged(50.01), judged(20, policy=policy_of(tmp_path, text))):
         assert (set(untouched.outcomes), untouched.explorable.any()) == ({3}, False)
+
+
+def test_a_list_still_matches_a_merchant_whose_number_looks_like_a_cards(tmp_path):
+    write_project(tmp_path, PROJECT.replace("shop-1", "'4111111111111111'"))
+    (tmp_path / "in.csv").write_text("id,amount,shop\n1,500,4111111111111111\n2,500,other\n")
+    out = riskstream(tmp_path, "score", "transactions", tmp_path / "in.csv").out
+    assert [json.loads(line)["outcome"] for line in out.splitlines()] == ["approve", "review"]

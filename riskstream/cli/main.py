@@ -10,7 +10,7 @@ import typer
 from riskstream import __version__
 from riskstream.cli import audit, dead_letters, drift, files, models, services
 from riskstream.errors import InputError, RiskstreamError
-from riskstream.telemetry import console, printable
+from riskstream.telemetry import console, printable, scrub_tracebacks
 
 app = typer.Typer(
     help="Decide payments and loan applications as they stream through Kafka.\n\n"
@@ -53,6 +53,7 @@ def _choose_project(
     if not folder.is_dir() and (folder.exists() or context.invoked_subcommand != "init"):
         raise InputError(f"{folder} is not a folder")
     context.obj = folder
+    scrub_tracebacks()
 
 
 def main() -> None:

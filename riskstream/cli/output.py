@@ -1,12 +1,12 @@
 """Results: as tables for people, and as files in the format that their extension names."""
 
 import csv
-import io
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import msgspec
@@ -118,9 +118,11 @@ def write_tables(
 
 
 def _csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    # The writer quotes only the line breaks that are in its terminator, and a bare CR in a
+    # cell would start a new row in a spreadsheet. So it gets both, and the CR is dropped here.
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    return "".join(f"{line[:-2]}\n" for line in lines).encode()
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:

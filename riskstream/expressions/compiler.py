@@ -21,6 +21,7 @@ from riskstream.errors import suggest
 from riskstream.expressions import steps
 from riskstream.expressions.functions import FUNCTIONS
 from riskstream.expressions.values import Expression, ExpressionError, Kind, Scope, Step
+from riskstream.privacy import hash_card_numbers
 from riskstream.times import parse_moment, wall_clock
 
 MAX_LENGTH = 4000
@@ -200,7 +201,11 @@ class _Compiler:
 
     def _read(self, text: str, kind: Kind) -> Any:
         if kind.is_text:
-            return self._scope.hash_card(text) if kind is Kind.CARD else text
+            return (
+                self._scope.hash_card(text)
+                if kind is Kind.CARD
+                else hash_card_numbers(text, self._scope.hash_card)
+            )
         try:
             if kind is Kind.TIME:
                 self.uses_zone = True

@@ -122,10 +122,15 @@ class _Withholder:
 
     def __call__(self, document: Document, above: str = "") -> Document:
         return {
-            key: self(value, f"{above}{key}.") if type(value) is dict else value
+            key: self._inside(value, f"{above}{key}.") if type(value) in (dict, list) else value
             for key, value in document.items()
             if not self._is_withheld(above + key)
         }
+
+    def _inside(self, value: object, above: str) -> object:
+        if isinstance(value, list):
+            return [self._inside(item, f"{above}{n}.") for n, item in enumerate(value)]
+        return self(value, above) if isinstance(value, dict) else value
 
     def _is_withheld(self, path: str) -> bool:
         if path not in self._verdicts:

@@ -82,3 +82,10 @@ def test_a_mistake_ends_with_status_2_and_its_cause(folder, call, problem):
     result = riskstream(folder, *call.split(), status=2)
     assert problem in result.err
     assert not result.out
+
+
+def test_a_carriage_return_in_text_starts_no_row_of_a_csv(tmp_path):
+    write_project(tmp_path, "flows: {applications: {roles: {id: id, amount: amount}}}")
+    (tmp_path / "in.jsonl").write_text(json.dumps({"id": "a\r=1+1", "amount": 1}))
+    out = riskstream(tmp_path, "features", "applications", tmp_path / "in.jsonl").out
+    assert out == 'event_id\n"a\r=1+1"\n'
