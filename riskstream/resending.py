@@ -4,6 +4,7 @@ Each message sent again leaves a receipt on a topic of its own. The receipts kee
 from any machine, from sending it once more, and tie a copy that failed too to its first letter.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -26,7 +27,7 @@ from riskstream.streams.publisher import new_producer, refusal
 from riskstream.streams.reader import TopicReader, reader_settings
 from riskstream.telemetry import warn
 from riskstream.times import parse_moment
-from riskstream.wiring import Tables
+from riskstream.wiring import Tables, transcoder_if_any
 
 Place = tuple[str, int, int]
 """A message's topic, partition and offset."""
@@ -207,7 +208,9 @@ def _faults_now(
             flow = _flow_of(project, entry.letter)
             groups[flow.name if flow else None].append(original)
     faults: dict[int, Fault] = {}
-    for name, messages in groups.items():
+    transcoder = transcoder_if_any(project)
+    for name, own in groups.items():
+        messages = asyncio.run(transcoder.as_json(own)) if transcoder else own
         if name:
             flow = project.flows[name]
             rejections = parse(project, flow, tables.enricher(flow), messages).rejections

@@ -17,6 +17,8 @@ from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 from typing import Literal
 
+from aiokafka.errors import KafkaError
+
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.assembly import Chore, archiving_agents, deciding_agents
 from riskstream.errors import RiskstreamError
@@ -142,6 +144,8 @@ async def _supervise(
         failures = [agent.consumer.failure or has_crashed(agent.app) for agent in agents]
         failures += [task.exception() for task in tasks if task.done()]
         if failure := next(filter(None, failures), None):
+            if isinstance(failure, KafkaError):
+                raise RiskstreamError(f"Kafka cannot be read: {failure}") from None
             raise failure
         if not is_ready and all(agent.consumer.has_joined for agent in agents):
             is_ready = True

@@ -8,13 +8,15 @@ committed under it, and the worker joins the group again and starts from the com
 import asyncio
 import logging
 import struct
+import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -46,6 +48,20 @@ def group_metadata(group: str, membership: Membership) -> bytes:
     """In librdkafka's own layout, which only its consumers can otherwise produce."""
     names = f"{group}\0{membership.member_id}\0".encode()
     return b"CGMDv2:" + struct.pack("=i", membership.generation) + names + b"\x01"
+
+
+@contextmanager
+def _passing_consumer(settings: dict[str, Any]) -> Iterator[Consumer]:
+    consumer = Consumer(settings)
+    try:
+        yield consumer
+    finally:
+        _in_background(consumer.close)
+
+
+def _in_background(disposal: Callable[[], object]) -> None:
+    """Closing or destroying a librdkafka client has no time limit, so nothing waits for it."""
+    threading.Thread(target=disposal, daemon=True).start()
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,8 @@ class Transactions:
         if batch.membership.is_void:
             return
         if self._careful_until and time.monotonic() > self._careful_until:
-            self._producer, self._careful_until, self._too_large = None, None, {}
+            self._drop_producer()
+            self._careful_until, self._too_large = None, {}
         offsets = [TopicPartition(self._topic, n, end) for n, end in batch.offsets.items()]
         metadata = group_metadata(self._group, batch.membership)
         try:
@@ -147,7 +164,7 @@ class Transactions:
             if not (refused := self._produce(producer, fitted)):
                 return producer
             # Its successor aborts the transaction, without waiting for the records that are left.
-            self._producer = None
+            self._drop_producer()
             if self._careful_until:
                 for topic, size in refused:
                     self._too_large[topic] = min(size, self._too_large.get(topic, size))
@@ -226,11 +243,22 @@ class Transactions:
                 time.sleep(0.02)
 
     def _abort(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None and self._is_ready and not self._is_closed:
+        if self._producer is not None and self._is_ready and not self._is_closed:
             with suppress(KafkaException):
-                producer.abort_transaction(_CALL_TIMEOUT_S)
-                self._producer = producer
+                self._producer.abort_transaction(_CALL_TIMEOUT_S)
+                return
+        self._drop_producer()
+
+    def _drop_producer(self) -> None:
+        held, self._producer = [self._producer], None
+
+        def release() -> None:
+            time.sleep(_TRANSACTION_TIMEOUT_S)  # By then, this is the last reference to it.
+            held.clear()
+
+        if held[0] is not None:
+            held[0].purge(blocking=False)
+            _in_background(release)
 
     def _stable_offsets(self, partitions: Sequence[int]) -> Offsets | None:
         wanted = [TopicPartition(self._topic, n) for n in partitions]
@@ -238,13 +266,13 @@ class Transactions:
         try:
             self._ready_producer()
             # Being read_committed, it waits for offsets that are in an open transaction.
-            with closing(Consumer(settings)) as consumer:
+            with _passing_consumer(settings) as consumer:
                 found = consumer.committed(wanted, _CALL_TIMEOUT_S)
         except KafkaException as failure:
             if failure.args[0].code() in _PERMANENT:
                 raise self._failure(failure.args[0]) from None
             if not self._is_ready:
-                self._producer = None
+                self._drop_producer()
             return None
         if any(part.error for part in found):
             return None
