@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/riskstream demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 install: .venv/.dev
 

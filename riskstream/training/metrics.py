@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from riskstream.columns import Integers, Mask, Numbers
+from riskstream.columns import Integers, Mask, Numbers, log_losses
 from riskstream.project.model import FlowKind
 from riskstream.records import Outcome
 
@@ -111,3 +111,12 @@ def summarise(scores: Numbers, is_bad: Mask, weights: Numbers | float = 1) -> di
         "bad_share": is_bad @ shares,
     }
     return {name: round(float(value), 6) for name, value in metrics.items()}
+
+
+def usual_loss(scores: Numbers, is_bad: Mask, weights: Numbers) -> float:
+    """The log loss to expect: halfway between that found, and that which the scores imply.
+
+    One missed burst of fraud can move the first by half. The second trusts the calibration.
+    """
+    implied = scores * log_losses(scores, True) + (1 - scores) * log_losses(scores, False)
+    return round(float(np.average((log_losses(scores, is_bad) + implied) / 2, weights=weights)), 8)

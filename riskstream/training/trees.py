@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import xgboost
 
-from riskstream.columns import Integers, Mask, Numbers, log_losses, number_distinct
+from riskstream.columns import Integers, Mask, Numbers, number_distinct
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.inference.scorer import LocalScorer
 from riskstream.project.lineage import window_dependents
@@ -31,7 +31,7 @@ from riskstream.telemetry import Advance, progress, warn
 from riskstream.times import format_time, now_us
 from riskstream.training.export import PARITY, parity_probe, to_onnx
 from riskstream.training.lesson import Lesson
-from riskstream.training.metrics import propose_thresholds, summarise
+from riskstream.training.metrics import propose_thresholds, summarise, usual_loss
 
 MIN_PER_CLASS = 10
 _HELD_OUT_SHARE = 0.2
@@ -95,8 +95,7 @@ def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float 
     metrics = summarise(scores, held_out.is_bad, held_out.weights)
     limit = flow.thresholds.get("decline", np.inf)
     if (passed := scores < (thresholds["decline"] if limit == "auto" else limit)).any():
-        loss = np.average(log_losses(scores, held_out.is_bad), weights=held_out.weights * passed)
-        metrics[PASSED_LOSS] = round(float(loss), 8)
+        metrics[PASSED_LOSS] = usual_loss(scores, held_out.is_bad, held_out.weights * passed)
     files = {
         ONNX_FILE: to_onnx(final.booster, final.base_score),
         BOOSTER_FILE: bytes(final.booster.save_raw("ubj")),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
-from riskstream.training.metrics import calibration, propose_thresholds, summarise
+from riskstream.training.metrics import calibration, propose_thresholds, summarise, usual_loss
 
 
 def sample(digits):
@@ -44,3 +44,10 @@ def test_a_weak_model_that_must_be_sure_only_sends_to_review():
     careful = propose_thresholds(scores, is_bad, "payments", least_precision=0.5)
     assert careful["decline"] == 1
     assert 0 < (scores >= careful["review"]).mean() <= 0.011
+
+
+def test_a_missed_burst_moves_the_usual_loss_half_as_far_as_the_measured_one():
+    scores, weights = np.full(10_000, 0.01), np.ones(10_000)
+    calm, burst = (usual_loss(scores, np.arange(10_000) < bad, weights) for bad in (100, 200))
+    assert calm == pytest.approx(-0.01 * np.log(0.01) - 0.99 * np.log(0.99))
+    assert burst - calm == pytest.approx(0.01 * np.log(99) / 2)
