@@ -58,7 +58,6 @@ def _choose_project(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # Spinning starves a busy machine.
     try:
         app(prog_name="riskstream")
     except RiskstreamError as error:
