@@ -94,4 +94,7 @@ def test_blocks_stay_bounded_and_keep_every_decision():
     watch.add(times_us[::2], np.full(500_000, 0.1))
     watch.add(times_us[1:20_000:2], np.full(10_000, 0.1))
     assert len(watch.state.counts) <= 4096
-    assert (sum(watch.state.counts), sum(watch.state.good_losses)) == (510_000, pytest.approx(-510_000 * np.log(0.9) / 4))
+    assert (sum(watch.state.counts), sum(watch.state.good_losses)) == (
+        510_000,
+        pytest.approx(-510_000 * np.log(0.9) / 4),
+    )
