@@ -11,7 +11,8 @@ from riskstream.errors import RiskstreamError
 from riskstream.project.model import Project
 from riskstream.telemetry import progress
 
-_PATIENCE_S = 240
+_PATIENCE_S = 900
+"""Long, since retraining has the lowest priority and waits for whatever else is running."""
 
 
 class Worker:
