@@ -32,6 +32,11 @@ def is_gone(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
+def never_fall_back(deployment):
+    file = deployment.folder / "riskstream.yaml"
+    file.write_text(file.read_text().replace("    roles:", "    fallback: wait\n    roles:"))
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own stack, with spaces")
@@ -64,6 +69,7 @@ def test_a_worker_waits_out_a_restart_of_every_service_and_their_data_survives(f
     events = (payment(n, amount=n % 50, fraud=int(n % 50 > 40)) for n in range(300))
     history.write_text("\n".join(map(json.dumps, events)))
     deployment.run("train", "transactions", history)
+    never_fall_back(deployment)
     worker = deployment.start_decider()
     deployment.produce("transactions", payment(1))
     deployment.read("decisions", 1)
@@ -105,6 +111,7 @@ def test_a_service_that_is_down_at_start_gives_one_line_with_its_address(deploym
     history = deployment.folder / "history.jsonl"
     history.write_text("\n".join(json.dumps(payment(n, fraud=n % 2)) for n in range(100)))
     deployment.run("train", "transactions", history)
+    never_fall_back(deployment)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
@@ -115,6 +122,7 @@ def test_a_service_that_is_down_at_start_gives_one_line_with_its_address(deploym
             capture_output=True,
             text=True,
             check=False,
+            timeout=120,
         )
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
