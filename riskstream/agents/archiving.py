@@ -12,7 +12,7 @@ from riskstream.archive.rows import audit_row, label_row
 from riskstream.archive.store import Archive, Kind
 from riskstream.audit.anchors import anchor_output, ensure_anchor_topic
 from riskstream.errors import RiskstreamError, ServiceError
-from riskstream.pipeline.live import dead_letter
+from riskstream.pipeline.answers import dead_letter
 from riskstream.pipeline.parsing import Message, Rejection, decode_all, sent_us
 from riskstream.project.model import Project
 from riskstream.readers.label_reports import MESSAGE_PATHS, read_label_messages

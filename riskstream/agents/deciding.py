@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.pipeline.live import Answers, LivePipeline
+from riskstream.pipeline.answers import Answers
+from riskstream.pipeline.live import LivePipeline
 from riskstream.pipeline.parsing import Message
 from riskstream.project.model import Flow, Project
 from riskstream.streams.publisher import Publisher

@@ -16,10 +16,7 @@ from riskstream.integrity import Integrity
 from riskstream.keyspace import Keyspace
 from riskstream.ledger.entries import Ruling
 from riskstream.ledger.store import Claims, Ledger
-from riskstream.pipeline.answers import Answers as Answers
-from riskstream.pipeline.answers import Output as Output
-from riskstream.pipeline.answers import answer
-from riskstream.pipeline.answers import dead_letter as dead_letter
+from riskstream.pipeline.answers import Answers, answer
 from riskstream.pipeline.decider import Decider, Stopwatch, claims_of
 from riskstream.pipeline.missed import Decided, Missed
 from riskstream.pipeline.parsing import Message, Parsed, parse, sent_us

@@ -63,11 +63,10 @@ async def backfill(project: Project, flow: Flow, history: History, redis: str) -
     """Adds the events that a window can still reach, and returns how many those are."""
     if not flow.windows:
         raise InputError(f"the flow '{flow.name}' has no window to fill")
-    reach_us = max(window.reach_us for windows in flow.windows.values() for window in windows)
     times_us = history.times_us
     # Not from the very last event, so that one wrong date does not leave all others out.
     latest_us = times_us[-min(len(times_us), 16)]
-    first_us = max(times_us[0], latest_us - reach_us - flow.lateness_us)
+    first_us = max(times_us[0], latest_us - flow.reach_us - flow.lateness_us)
     rows = np.flatnonzero(times_us >= first_us)
     async with open_keyspace(redis, project.name) as keyspace:
         windows = OnlineWindows(keyspace, flow)
