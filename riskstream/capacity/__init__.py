@@ -1,0 +1,1 @@
+"""Finding the rate of events that a deployment can decide in time."""
