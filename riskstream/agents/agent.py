@@ -17,8 +17,8 @@ from riskstream.streams.batch_consumer import batch_app
 class BatchAgent:
     batch_size = 500
     max_unfinished = 16
-    expects_prompt_receipts = False
-    """Whether a receipt that stays open for seconds means that something is wrong."""
+    is_prompt = False
+    """Whether someone waits for each answer. If not, records may gather at the broker first."""
 
     def __init__(self, kafka: str, group: str, topic: str) -> None:
         self.topic = topic
@@ -26,6 +26,8 @@ class BatchAgent:
         self.transcoder: Transcoder | None = None
         self.app, self.consumer = batch_app(kafka, group)
         self.consumer.topic, self.consumer.hurry = topic, self.hurry
+        if not self.is_prompt:
+            self.consumer.fetch_at_leisure()
         self.consumer.batch_size, self.consumer.max_unfinished = (
             self.batch_size,
             self.max_unfinished,

@@ -20,7 +20,7 @@ def flow_group(project: Project, flow: Flow) -> str:
 
 
 class FlowAgent(BatchAgent):
-    expects_prompt_receipts = True
+    is_prompt = True
 
     def __init__(
         self, kafka: str, project: Project, flow: Flow, pipeline: LivePipeline, publisher: Publisher

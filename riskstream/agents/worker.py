@@ -150,7 +150,7 @@ async def _supervise(
         if not is_ready and all(agent.consumer.has_joined for agent in agents):
             is_ready = True
             log.info("ready: reading %s", ", ".join(agent.topic for agent in agents))
-        obstacles = {a.topic: a.consumer.obstacle(a.expects_prompt_receipts) for a in agents}
+        obstacles = {a.topic: a.consumer.obstacle(a.is_prompt) for a in agents}
         if watchdog.observe(obstacles) and heartbeat_file and is_ready:
             heartbeat_file.touch()
         if time.monotonic() - logged_at > _LOG_EVERY_S:

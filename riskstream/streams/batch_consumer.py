@@ -66,6 +66,9 @@ class BatchConsumer(driver.Consumer):
     def _new_consumer_thread(self) -> FetchThread:
         return FetchThread(self, loop=self.loop, beacon=self.beacon)
 
+    def fetch_at_leisure(self) -> None:
+        self._thread.is_prompt = False
+
     def leave_offsets_to_transactions(self, start_offsets: StartOffsets) -> None:
         self._thread.start_offsets = start_offsets
 

@@ -18,6 +18,7 @@ from riskstream.streams.backlog import Membership, Offsets
 
 _FETCH_WAIT_MS = 15
 """A fetch for idle partitions holds up the next one for busy partitions by at most this."""
+_LEISURE_MS, _LEISURE_BYTES = 200, 128 * 1024
 _COMMIT_TIMEOUT_S = 3
 StartOffsets = Callable[[Sequence[int]], Future[Offsets | None]]
 
@@ -44,6 +45,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     Worker = _Daemon
     logger = logging.getLogger("faust")
     start_offsets: StartOffsets | None = None
+    is_prompt = True
     heartbeat_at = 0.0
     """When the group's coordinator last answered, on the monotonic clock."""
     _assignment: Any = None
@@ -52,7 +54,8 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
-        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS
+        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS if self.is_prompt else _LEISURE_MS
+        consumer._fetch_min_bytes = 1 if self.is_prompt else _LEISURE_BYTES
         return consumer
 
     async def on_start(self) -> None:

@@ -11,25 +11,22 @@ from riskstream.errors import RiskstreamError
 from riskstream.streams.admin import client_settings
 from riskstream.streams.shortening import TOO_LARGE, Output, Shortener, refusal
 
-__all__ = ["ONE_BY_ONE", "Publisher", "Sender", "new_producer", "refusal"]
+__all__ = ["ONE_BY_ONE", "PRODUCER_SETTINGS", "Publisher", "Sender", "new_producer", "refusal"]
 _POLL_S = 0.01
+PRODUCER_SETTINGS = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # As Java producers partition.
+    "compression.type": "lz4",
+    "linger.ms": 2,
+    "queue.buffering.max.kbytes": 64 * 1024,
+    "delivery.timeout.ms": 300_000,
+}
 ONE_BY_ONE = {"batch.num.messages": 1}
 """The broker refuses a whole request for one record in it, or for their size together."""
 
 
 def new_producer(address: str, settings: Mapping[str, Any] | None = None) -> Producer:
-    return Producer(
-        client_settings(address)
-        | {
-            "enable.idempotence": True,
-            "partitioner": "murmur2_random",  # As Java producers partition.
-            "compression.type": "lz4",
-            "linger.ms": 2,
-            "queue.buffering.max.kbytes": 64 * 1024,
-            "delivery.timeout.ms": 300_000,
-        }
-        | dict(settings or {})
-    )
+    return Producer(client_settings(address) | PRODUCER_SETTINGS | dict(settings or {}))
 
 
 class _Outlet:
