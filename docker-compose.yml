@@ -63,6 +63,7 @@ services:
       - --model-control-mode=explicit
       - --disable-auto-complete-config
       - --exit-timeout-secs=5
+      - --rate-limit=execution_count
     ports:
       - "127.0.0.1:${RISKSTREAM_TRITON_PORT:-8001}:8001"
     volumes:

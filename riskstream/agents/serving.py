@@ -11,6 +11,7 @@ import numpy as np
 from riskstream.breaker import Breaker
 from riskstream.errors import RiskstreamError, ServiceError
 from riskstream.inference.explainer import Explainer
+from riskstream.inference.model_config import Placement
 from riskstream.inference.scorer import LocalScorer
 from riskstream.inference.triton import RefusalError, Triton, TritonScorer, open_triton
 from riskstream.keyspace import Keyspace
@@ -63,10 +64,11 @@ class ModelLoader:
                 return Loaded(serving, stateless)
             opening = open_triton(address, self._project.name, check=False)
             self._triton = await self._resources.enter_async_context(opening)
-        scorer = TritonScorer(self._triton, model)
+        scorer = TritonScorer(self._triton, model, Placement.of(flow))
         breaker = Breaker(model.name, "Triton", scorer.load, _PATIENCE_S)
         try:
             await scorer.load()
+            await scorer.place(scorer.placement)
             log.info("%s: model %s is on Triton at %s", flow.name, model.name, self._triton.address)
         except ServiceError as error:
             if isinstance(error, RefusalError) or "local" not in flow.fallback:
@@ -117,6 +119,10 @@ class FlowServer:
             return
         self.pipeline.use(await self._setup(project, champion, canary))
         self._project, self._champion, self._canary = project, champion, canary
+        placement = Placement.of(project.flow(self._flow.name))
+        for scorer in (own.serving.scorer for own in (champion, canary) if own):
+            if isinstance(scorer, TritonScorer) and scorer.placement != placement:
+                await scorer.place(placement)
 
     async def mark_in_use(self) -> None:
         for serving in filter(None, (self._champion, self._canary)):

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from riskstream.agents.serving import in_use_key
 from riskstream.agents.watching import DriftAgent
 from riskstream.errors import ServiceError
-from riskstream.inference.triton import Triton, open_triton
+from riskstream.inference.triton import BULK_SUFFIX, Triton, open_triton
 from riskstream.keyspace import Keyspace
 from riskstream.project.model import Project
 from riskstream.registry.rollout import Journal
@@ -41,7 +41,8 @@ class Unloader:
                 self._unused.add(name)
                 if name in before:
                     await triton.unload(name)
-                    await asyncio.to_thread(_record, steward.registry.journal, version)
+                    if not name.endswith(BULK_SUFFIX):
+                        await asyncio.to_thread(_record, steward.registry.journal, version)
 
     async def _connect(self) -> Triton | None:
         if not self._triton and (address := triton_if_any(self._project)):

@@ -1,8 +1,11 @@
 """The commands that work on files."""
 
 import asyncio
+import os
+import sys
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -21,6 +24,9 @@ from riskstream.cli.options import (
 )
 from riskstream.errors import InputError, suggest
 from riskstream.telemetry import note
+
+if TYPE_CHECKING:
+    from riskstream.project.model import Project
 
 _ROWS_AT_ONCE = 50_000
 
@@ -201,8 +207,13 @@ def score(
     start: From = None,
     end: Until = None,
     labels: Labels = None,
+    on_triton: Annotated[
+        bool, typer.Option("--triton", help="Score on Triton, giving way to live traffic.")
+    ] = False,
 ) -> None:
     """Decide every event of a file, as a worker would. Earlier rows still warm the windows."""
+    if on_triton:
+        _give_way()
     import msgspec
     import pyarrow as pa
 
@@ -214,16 +225,37 @@ def score(
     project, flow = open_flow(context, flow_name)
     form, times = output_format(output, "jsonl"), period(project, start, end)
     check_target(output, source, labels)
+    triton = _answering_triton(project) if on_triton else None
     if not (model := Registry(project, flow).champion()):
         note(f"{flow.name} has no model yet, so its rules alone decide")
     history = load_history(project, flow, source, labels)
     rows = history.rows_between(*times)
     events = with_features(project, flow, history).events.take(rows)
-    tables = (
-        pa.Table.from_pylist(msgspec.to_builtins(decisions), DECISION_SCHEMA)
-        for decisions in decide_events(project, flow, model, events)
-    )
-    write_tables(tables, DECISION_SCHEMA, output, form)
+    with closing(decide_events(project, flow, model, events, triton)) as batches:
+        tables = (pa.Table.from_pylist(msgspec.to_builtins(b), DECISION_SCHEMA) for b in batches)
+        write_tables(tables, DECISION_SCHEMA, output, form)
+
+
+def _give_way() -> None:
+    """To workers on the same machine. On Linux it holds only for threads that start later."""
+    os.nice(19)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def _answering_triton(project: "Project") -> str:
+    """Asked before the features are computed, which can take minutes."""
+    from riskstream.inference.triton import open_triton
+    from riskstream.wiring import NoTriton, triton_address
+
+    async def ask(address: str) -> str:
+        async with open_triton(address, project.name):
+            return address
+
+    if isinstance(address := triton_address(project), NoTriton):
+        raise InputError(f"--triton: {address.why}; leave it out to score in this process")
+    return asyncio.run(ask(address))
 
 
 def backtest(

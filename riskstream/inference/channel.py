@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
-from tritonclient.grpc.aio import InferenceServerClient
 
 from riskstream.errors import InputError
 from riskstream.readers.credentials import Tls, tls_settings
@@ -15,7 +14,7 @@ from riskstream.readers.credentials import Tls, tls_settings
 _PREFIX = "RISKSTREAM_TRITON"
 
 
-def new_client(address: str) -> InferenceServerClient:
+def new_channel(address: str) -> grpc.aio.Channel:
     options = [
         ("grpc.max_send_message_length", -1),
         ("grpc.max_receive_message_length", -1),
@@ -24,14 +23,14 @@ def new_client(address: str) -> InferenceServerClient:
         ("grpc.enable_http_proxy", 0),
     ]
     if not (tls := tls_settings(_PREFIX)):
-        return InferenceServerClient(address, channel_args=options)
+        return grpc.aio.insecure_channel(address, options)
     if tls.key_password:
         raise InputError(f"gRPC cannot use an encrypted key; unset {_PREFIX}_KEY_PASSWORD")
     _check_handshake(address, tls)
     # Left alone, gRPC would trust its own list of authorities, and not the system's.
     files = tls.ca_file or ssl.get_default_verify_paths().cafile, tls.key_file, tls.cert_file
     credentials = grpc.ssl_channel_credentials(*(f and Path(f).read_bytes() for f in files))
-    return InferenceServerClient(address, creds=credentials, channel_args=options)
+    return grpc.aio.secure_channel(address, credentials, options)
 
 
 def _check_handshake(address: str, tls: Tls) -> None:

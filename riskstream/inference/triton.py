@@ -1,29 +1,38 @@
 """Scoring on Triton over gRPC."""
 
 import json
+import logging
 import re
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
+import grpc
 import numpy as np
-from tritonclient.grpc import InferInput
-from tritonclient.grpc.aio import InferenceServerClient
-from tritonclient.utils import InferenceServerException
+from tritonclient.grpc import service_pb2 as messages
+from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from riskstream.columns import Numbers
 from riskstream.errors import ServiceError
-from riskstream.inference.channel import new_client
-from riskstream.inference.scorer import INPUT, OUTPUT
+from riskstream.inference.channel import new_channel
+from riskstream.inference.model_config import DIGEST_PARAMETER, Placement, model_config
+from riskstream.inference.scorer import INPUT
 from riskstream.registry.model import ONNX_FILE, Matrix, Model
 
-MAX_BATCH = 4096
+log = logging.getLogger(__name__)
+BULK_SUFFIX = "-bulk"
 _TIMEOUT_S = 5
 _LOAD_TIMEOUT_S = 120
+_SHED = ("Exceeds maximum queue size", "Request timeout expired")
+"""Only these words tell a request that was turned away from a server that is away."""
 
 
 class RefusalError(ServiceError):
     """Triton answered, and would not load or run the model."""
+
+
+class BusyError(ServiceError):
+    """Triton turned the request away, or did not get to it in time."""
 
 
 def served_name(project: str, model: Model) -> str:
@@ -32,76 +41,83 @@ def served_name(project: str, model: Model) -> str:
     return f"{project}-{manifest.flow}-{manifest.version}-{manifest.sha256[ONNX_FILE][:12]}"
 
 
-def model_config(model: Model) -> dict[str, Any]:
-    width = len(model.manifest.inputs)
-    return {
-        "backend": "onnxruntime",
-        "max_batch_size": MAX_BATCH,
-        "input": [{"name": INPUT, "data_type": "TYPE_FP32", "dims": [width]}],
-        "output": [{"name": OUTPUT, "data_type": "TYPE_FP32", "dims": [1]}],
-        "dynamic_batching": {},
-        "instance_group": [{"count": 1}],  # On each GPU if there is one, else on the CPU.
-    }
-
-
-@contextmanager
-def _triton_errors(address: str) -> Iterator[None]:
-    try:
-        yield
-    except InferenceServerException as error:
-        if error.status() in ("StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED"):
-            raise ServiceError("Triton", address, "no answer") from None
-        raise RefusalError("Triton", address, error.message()) from None
-
-
 class Triton:
-    def __init__(self, client: InferenceServerClient, address: str, project: str) -> None:
-        self.client, self.address, self.project = client, address, project
+    def __init__(self, channel: grpc.aio.Channel, address: str, project: str) -> None:
+        self._stub, self.address, self.project = GRPCInferenceServiceStub(channel), address, project
+
+    async def call(self, method: str, request: Any, timeout_s: float = _TIMEOUT_S) -> Any:
+        try:
+            return await getattr(self._stub, method)(request, timeout=timeout_s)
+        except grpc.aio.AioRpcError as error:
+            code, details = error.code(), error.details() or ""
+            if any(words in details for words in _SHED):
+                raise BusyError("Triton", self.address, "too busy for bulk work") from None
+            if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise BusyError("Triton", self.address, "no answer") from None
+            if code == grpc.StatusCode.UNAVAILABLE:
+                raise ServiceError("Triton", self.address, "no answer") from None
+            raise RefusalError("Triton", self.address, details) from None
 
     async def loaded(self, flow: str) -> dict[str, int]:
         """The names of the flow's models that are in memory, with their versions."""
-        with _triton_errors(self.address):  # Its repository's index leaves out uploaded models.
-            found = await self.client.get_inference_statistics(client_timeout=_TIMEOUT_S)
+        # Its repository's index leaves out uploaded models.
+        found = await self.call("ModelStatistics", messages.ModelStatisticsRequest())
         pattern = re.escape(f"{self.project}-{flow}-") + r"([0-9]+)-[0-9a-f]{12}"
-        ready = (re.fullmatch(pattern, m.name) for m in found.model_stats)
+        ready = (re.fullmatch(f"{pattern}(?:{BULK_SUFFIX})?", m.name) for m in found.model_stats)
         return {match[0]: int(match[1]) for match in ready if match}
 
+    async def is_ready(self, name: str) -> bool:
+        request = messages.ModelReadyRequest(name=name, version="1")
+        return bool((await self.call("ModelReady", request)).ready)
+
+    async def load(self, name: str, config: dict[str, Any], onnx: bytes) -> None:
+        request = messages.RepositoryModelLoadRequest(model_name=name)
+        request.parameters["config"].string_param = json.dumps(config)
+        request.parameters[f"file:1/{ONNX_FILE}"].bytes_param = onnx
+        await self.call("RepositoryModelLoad", request, _LOAD_TIMEOUT_S)
+
     async def unload(self, name: str) -> None:
-        with _triton_errors(self.address):
-            await self.client.unload_model(name, client_timeout=_LOAD_TIMEOUT_S)
+        request = messages.RepositoryModelUnloadRequest(model_name=name)
+        await self.call("RepositoryModelUnload", request, _LOAD_TIMEOUT_S)
 
 
 @asynccontextmanager
 async def open_triton(address: str, project: str, check: bool = True) -> AsyncIterator[Triton]:
-    client = new_client(address)
-    try:
+    async with new_channel(address) as channel:
+        triton = Triton(channel, address, project)
         if check:
-            with _triton_errors(address):
-                await client.is_server_live(client_timeout=_TIMEOUT_S)
-        yield Triton(client, address, project)
-    finally:
-        await client.close()
+            await triton.call("ServerLive", messages.ServerLiveRequest())
+        yield triton
 
 
 class TritonScorer:
     tier = "triton"
     cause: str | None = None
 
-    def __init__(self, triton: Triton, model: Model) -> None:
-        self._client, self._address = triton.client, triton.address
-        self._model, self._name = model, served_name(triton.project, model)
+    def __init__(self, triton: Triton, model: Model, placement: Placement) -> None:
+        self._triton, self._model, self.placement = triton, model, placement
+        self.name = served_name(triton.project, model) + BULK_SUFFIX * (placement.rank == "bulk")
 
     async def load(self) -> None:
-        """Uploads the model unless Triton has it, so the two need share no disk."""
-        with _triton_errors(self._address):
-            if not await self._client.is_model_ready(self._name, "1", client_timeout=_TIMEOUT_S):
-                await self._client.load_model(
-                    self._name,
-                    config=json.dumps(model_config(self._model)),
-                    files={f"file:1/{ONNX_FILE}": self._model.files[ONNX_FILE]},
-                    client_timeout=_LOAD_TIMEOUT_S,
-                )
+        await self.upload()
         await self.infer(np.zeros((1, len(self._model.manifest.inputs)), np.float32))
+
+    async def upload(self) -> None:
+        """Unless Triton has the model. The two need share no disk."""
+        if not await self._triton.is_ready(self.name):
+            await self._triton.load(self.name, self._config(), self._model.files[ONNX_FILE])
+
+    async def place(self, placement: Placement) -> None:
+        """Loads the model anew if Triton runs it otherwise. The old copy serves until then."""
+        self.placement = placement
+        config, request = self._config(), messages.ModelConfigRequest(name=self.name, version="1")
+        try:
+            running = (await self._triton.call("ModelConfig", request)).config.parameters
+            wanted = config["parameters"][DIGEST_PARAMETER]["string_value"]
+            if running[DIGEST_PARAMETER].string_value != wanted:
+                await self._triton.load(self.name, config, self._model.files[ONNX_FILE])
+        except ServiceError as error:
+            log.warning("%s keeps its earlier settings on Triton: %s", self._model.name, error)
 
     async def score(self, matrix: Matrix) -> Numbers:
         try:
@@ -110,14 +126,16 @@ class TritonScorer:
             await self.load()  # A Triton that has restarted has forgotten the model.
             return await self.infer(matrix)
 
-    async def infer(self, matrix: Matrix) -> Numbers:
-        tensor = InferInput(INPUT, list(matrix.shape), "FP32").set_data_from_numpy(matrix)
-        with _triton_errors(self._address):
-            reply = await self._client.infer(self._name, [tensor], "1", client_timeout=_TIMEOUT_S)
-        try:
-            scores: Numbers = reply.as_numpy(OUTPUT).reshape(len(matrix)).astype(np.float64)
-        except (ValueError, AttributeError):
-            scores = np.array([np.nan])
-        if not ((scores >= 0) & (scores <= 1)).all():
-            raise RefusalError("Triton", self._address, f"{self._name} returned no probabilities")
-        return scores
+    async def infer(self, matrix: Matrix, timeout_s: float = _TIMEOUT_S) -> Numbers:
+        request = messages.ModelInferRequest(model_name=self.name, model_version="1")
+        request.inputs.add(name=INPUT, datatype="FP32", shape=matrix.shape)
+        request.raw_input_contents.append(matrix.tobytes())
+        outputs = (await self._triton.call("ModelInfer", request, timeout_s)).raw_output_contents
+        if len(outputs) == 1 and len(content := outputs[0]) == 4 * len(matrix):
+            scores = np.frombuffer(content, "<f4").astype(np.float64)
+            if ((scores >= 0) & (scores <= 1)).all():
+                return scores
+        raise RefusalError("Triton", self._triton.address, f"{self.name} returned no probabilities")
+
+    def _config(self) -> dict[str, Any]:
+        return model_config(len(self._model.manifest.inputs), self.placement)

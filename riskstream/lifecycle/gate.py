@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from riskstream.columns import Numbers
+from riskstream.inference.bulk import open_bulk_scorer
 from riskstream.inference.scorer import LocalScorer
-from riskstream.inference.triton import RefusalError, TritonScorer, open_triton
+from riskstream.inference.triton import RefusalError
 from riskstream.lifecycle.attachments import load_reference
 from riskstream.lifecycle.judges import Judge, decline_bounds
 from riskstream.project.model import Flow, Project
@@ -90,9 +91,7 @@ def serving_check(project: Project, model: Model, events: Events, triton: str | 
     from riskstream.training.export import PARITY, parity_probe
 
     async def on_triton(address: str, matrix: Matrix) -> Numbers:
-        async with open_triton(address, project.name) as server:
-            scorer = TritonScorer(server, model)
-            await scorer.load()
+        async with open_bulk_scorer(address, project.name, model) as scorer:
             return await scorer.score(matrix)
 
     (matrix, expected), where = parity_probe(model, events), "on Triton" if triton else "in process"

@@ -81,6 +81,7 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         features=reader.features,
         terms=reader.terms,
         model_inputs=_read_model_inputs(setting["model"], fields, reader),
+        model_instances=_read_instances(setting["model"]["instances"]),
         thresholds=_read_thresholds(setting["thresholds"]),
         rules=_read_rules(setting["rules"], reader),
         drift=read_drift(setting["drift"], reader.terms, project.zone),
@@ -108,10 +109,18 @@ def _accepted(setting: Setting) -> frozenset[str]:
     return frozenset(setting.texts()) or setting.fail("list the values to accept")
 
 
+def _read_instances(setting: Setting) -> int:
+    count = setting.number(1, 64) if setting else 1
+    if count % 1:
+        setting.fail(f"'{setting.text()}' is not a whole number")
+    return int(count)
+
+
 def _read_model_inputs(
     setting: Setting, fields: dict[str, Field], reader: FeatureReader
 ) -> tuple[str, ...]:
-    excluded = {item.choice(reader.terms) for item in setting.only("exclude")["exclude"]}
+    setting.only("exclude", "instances")
+    excluded = {item.choice(reader.terms) for item in setting["exclude"]}
     excluded |= {name for name, field in fields.items() if field.type == "entity"}
     return tuple(
         name

@@ -201,6 +201,7 @@ class Flow:
     features: Mapping[str, Feature]
     terms: Mapping[str, Term]
     model_inputs: tuple[str, ...]
+    model_instances: int
     thresholds: Mapping[Outcome, float | Literal["auto"]]
     rules: tuple[Rule, ...]
     drift: DriftSettings

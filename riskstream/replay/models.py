@@ -1,7 +1,8 @@
 """Training on a history, and deciding one."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import AsyncExitStack, ExitStack
 
 import numpy as np
 
@@ -50,11 +51,21 @@ def local_decider(project: Project, flow: Flow, model: Model | None) -> Decider:
 
 
 def decide_events(
-    project: Project, flow: Flow, model: Model | None, events: Events
-) -> Iterator[list[Decision]]:
-    """The events must have their features."""
-    decider = local_decider(project, flow, model)
-    with asyncio.Runner() as runner, progress("Deciding", len(events)) as advance:
+    project: Project, flow: Flow, model: Model | None, events: Events, triton: str | None = None
+) -> Generator[list[Decision], None, None]:
+    """The events must have their features. `triton` is an address to score them at."""
+    with asyncio.Runner() as runner, ExitStack() as ending:
+        if triton and model:
+            from riskstream.inference.bulk import open_bulk_scorer
+
+            resources = AsyncExitStack()
+            ending.callback(lambda: runner.run(resources.aclose()))
+            opening = open_bulk_scorer(triton, project.name, model)
+            scorer = runner.run(resources.enter_async_context(opening))
+            decider = Decider(project, flow, Serving(model, scorer, Explainer(model)))
+        else:
+            decider = local_decider(project, flow, model)
+        advance = ending.enter_context(progress("Deciding", len(events)))
         for start in range(0, len(events), _BATCH):
             batch = events.take(np.arange(start, min(start + _BATCH, len(events))))
             rulings = runner.run(

@@ -129,6 +129,7 @@ def _prepare_triton(folder: Path, ports: Ports) -> Launch:
         "--model-control-mode=explicit",
         "--disable-auto-complete-config",
         "--exit-timeout-secs=5",
+        "--rate-limit=execution_count",
     ]
     for name in ("grpc", "http", "metrics"):
         command += [f"--{name}-address={HOST}", f"--{name}-port={ports[name]}"]

@@ -73,6 +73,7 @@ def _containers():
     redis = DockerContainer(COMPOSE["redis"]["image"]).with_command("--appendonly yes")
     triton = DockerContainer(COMPOSE["triton"]["image"]).with_command(
         "tritonserver --model-repository=/mnt --model-control-mode=explicit"
+        " --rate-limit=execution_count"
     )
     with ExitStack() as running:
         for container, inside, outside, ready in (

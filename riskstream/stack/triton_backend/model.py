@@ -28,6 +28,9 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> list[Any]:
         """Scores the requests that the dynamic batcher gathered in a single run."""
         parts = [triton.get_input_tensor_by_name(r, self._input).as_numpy() for r in requests]
+        if len(parts) == 1:
+            (scores,) = self._session.run([self._output], {self._input: parts[0]})
+            return [triton.InferenceResponse([triton.Tensor(self._output, scores)])]
         (scores,) = self._session.run([self._output], {self._input: np.concatenate(parts)})
         ends = np.cumsum([len(part) for part in parts])
         return [
