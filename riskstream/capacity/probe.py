@@ -34,6 +34,8 @@ class Timings:
     """From when each message was due until its decision was read; inf if it never was."""
     sent_late_ms: Numbers
     """The part of that which is the sender's own doing."""
+    decisions: list[bytes]
+    """Those that were read, unparsed, if they were asked for."""
 
 
 def poisson_times(rate: float, seconds: float, seed: int = 0) -> Numbers:
@@ -63,13 +65,15 @@ def measure(
     messages: Sequence[Question],
     due_s: Numbers,
     patience_s: float = 10,
+    keep_decisions: bool = False,
 ) -> Timings:
     if len(messages) != len(due_s):
         raise ValueError(f"{len(messages)} messages, but {len(due_s)} times")
     if not messages:
-        return Timings(np.empty(0), np.empty(0))
+        return Timings(np.empty(0), np.empty(0), [])
     awaited = {answer for _, _, answer in messages}
     read_at: dict[bytes, float] = {}
+    kept: list[bytes] | None = [] if keep_decisions else None
     stop = threading.Event()
     sender = _Sender(kafka, topic, batched=len(messages) > _UNBATCHED_UP_TO * 1.01 * due_s[-1])
     with (
@@ -78,7 +82,7 @@ def measure(
         ThreadPoolExecutor(1) as thread,
         _undisturbed(),
     ):
-        reading = thread.submit(_read, consumer, awaited, read_at, stop)
+        reading = thread.submit(_read, consumer, awaited, read_at, kept, stop)
         try:
             due = due_s + time.monotonic() + 0.05
             sent_at = sender.send(messages, due)
@@ -89,7 +93,7 @@ def measure(
         finally:
             stop.set()
     answered = np.array([read_at.get(answer, np.inf) for _, _, answer in messages])
-    return Timings((answered - due) * 1000, (sent_at - due) * 1000)
+    return Timings((answered - due) * 1000, (sent_at - due) * 1000, kept or [])
 
 
 class _Sender:
@@ -188,7 +192,11 @@ def _consumer_at_end(kafka: str, topic: str) -> Consumer:
 
 
 def _read(
-    consumer: Consumer, awaited: set[bytes], read_at: dict[bytes, float], stop: threading.Event
+    consumer: Consumer,
+    awaited: set[bytes],
+    read_at: dict[bytes, float],
+    kept: list[bytes] | None,
+    stop: threading.Event,
 ) -> None:
     while awaited and not stop.is_set():
         # `consume` with a timeout would wait for its batch to fill.
@@ -200,6 +208,8 @@ def _read(
             if (key := message.key()) is not None and key in awaited:
                 awaited.remove(key)
                 read_at[key] = now
+                if kept is not None:
+                    kept.append(message.value() or b"")
 
 
 @contextmanager

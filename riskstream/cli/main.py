@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from riskstream import __version__
-from riskstream.cli import audit, dead_letters, drift, files, models, services
+from riskstream.cli import audit, capacity, dead_letters, drift, files, models, services
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.telemetry import console, printable, scrub_tracebacks
 
@@ -24,7 +24,7 @@ app.command(rich_help_panel="Start")(services.demo)
 app.command(rich_help_panel="Start")(files.init)
 for _command in (files.features, files.train, files.score, files.backtest, drift.drift):
     app.command(rich_help_panel="On files, with no service")(_command)
-for _live in (services.worker, services.send, services.tail, services.backfill):
+for _live in (services.worker, services.send, services.tail, services.backfill, capacity.capacity):
     app.command(rich_help_panel="On Kafka, Redis and Triton")(_live)
 app.add_typer(audit.audit, name="audit", rich_help_panel="On Kafka, Redis and Triton")
 app.add_typer(

@@ -60,12 +60,13 @@ def topic_names(address: str) -> set[str]:
         return set(admin.list_topics(timeout=TIMEOUT_S).topics)
 
 
-def ensure_topics(address: str, names: Iterable[str]) -> list[str]:
+def ensure_topics(address: str, names: Iterable[str], partitions: int = -1) -> list[str]:
     """Creates the missing topics with the broker's default settings, and returns their names."""
     if not (missing := sorted(set(names) - topic_names(address))):
         return []
     admin = connect(address)
-    requests = admin.create_topics([NewTopic(name) for name in missing], request_timeout=TIMEOUT_S)
+    topics = [NewTopic(name, partitions) for name in missing]
+    requests = admin.create_topics(topics, request_timeout=TIMEOUT_S)
     for name, request in requests.items():
         with kafka_errors(address, f"topic '{name}' is missing and could not be created"):
             try:
@@ -76,6 +77,40 @@ def ensure_topics(address: str, names: Iterable[str]) -> list[str]:
     for name in missing:
         end_offsets(address, name)
     return missing
+
+
+def delete_topics(address: str, names: Iterable[str]) -> None:
+    if not (present := sorted(set(names) & topic_names(address))):
+        return
+    admin = connect(address)
+    for name, request in admin.delete_topics(present, request_timeout=TIMEOUT_S).items():
+        with kafka_errors(address, f"topic '{name}' could not be deleted"):
+            request.result(2 * TIMEOUT_S)
+
+
+def group_names(address: str) -> set[str]:
+    admin = connect(address)
+    with kafka_errors(address, "the consumer groups cannot be listed"):
+        listing = admin.list_consumer_groups(request_timeout=TIMEOUT_S).result(2 * TIMEOUT_S)
+    return {group.group_id for group in listing.valid}
+
+
+def delete_group(address: str, group: str) -> None:
+    """It waits for the broker to give up on members that were killed."""
+    admin, deadline = connect(address), time.monotonic() + 2 * TIMEOUT_S
+    with kafka_errors(address, f"group '{group}' could not be deleted"):
+        while True:
+            try:
+                requests = admin.delete_consumer_groups([group], request_timeout=TIMEOUT_S)
+                requests[group].result(2 * TIMEOUT_S)
+                return
+            except KafkaException as error:
+                code = error.args[0].code()
+                if code == KafkaError.GROUP_ID_NOT_FOUND:
+                    return
+                if code != KafkaError.NON_EMPTY_GROUP or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
 
 
 def end_offsets(address: str, topic: str) -> list[int]:
