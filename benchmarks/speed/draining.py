@@ -1,0 +1,94 @@
+"""Watching a contender work off a backlog: its rate, CPU and memory. Start-up is left out."""
+
+import math
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from benchmarks.speed.deployment import Deployment
+from benchmarks.speed.processes import Running, cpu_s, family_cpu_s
+
+_ARCHIVE_FILE_ROWS = 21_000
+
+
+class Drain:
+    """The clock starts when the first decisions are seen, and those are not counted."""
+
+    def __init__(
+        self, deployment: Deployment, contender: Running, topic: str, every_s: float = 0.1
+    ) -> None:
+        self._deployment, self._contender = deployment, contender
+        self._topic, self._every_s, self._measured_at = topic, every_s, 0.0
+        self.peak_mb: dict[str, int] = {}
+        contender.wait_until("deciding", lambda: deployment.count(topic), min(every_s, 0.02))
+        self._first, self._started = deployment.count(topic), time.monotonic()
+        self._count, self._cpu_before = self._first, self._cpu_s()
+
+    def until(self, total: int, limit_s: float = math.inf) -> dict[str, Any]:
+        def is_done() -> bool:
+            self._measure_memory()
+            self._count = self._deployment.count(self._topic)
+            return self._count >= total or self._elapsed_s() > limit_s
+
+        self._contender.wait_until("finishing", is_done, self._every_s)
+        seconds = self._elapsed_s()
+        return {
+            "events": self._count,
+            "seconds": round(seconds, 2),
+            "events_per_s": round((self._count - self._first) / seconds),
+            "cpu_us_per_event": self._cpu_us_per_event(),
+        }
+
+    def until_archived(self) -> dict[str, Any]:
+        """The last file is not full, so it waits for the archive's timer. Hence the two rates."""
+        deployment, total = self._deployment, self._count
+
+        def wait_for(count: int) -> None:
+            def has_come() -> bool:
+                self._measure_memory()
+                return deployment.archived() >= count
+
+            self._contender.wait_until("archiving every record", has_come, 0.2)
+
+        wait_for(max(total - _ARCHIVE_FILE_ROWS, 1))
+        full_files_per_s = deployment.archived() / self._elapsed_s()
+        wait_for(total)
+        seconds = self._elapsed_s()
+        return {
+            "seconds": round(seconds, 2),
+            "events_per_s": round((total - self._first) / seconds),
+            "events_per_s_before_last_file": round(full_files_per_s),
+            "cpu_us_per_event": self._cpu_us_per_event(),
+        }
+
+    def _elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    def _cpu_s(self) -> dict[str, float]:
+        process = self._contender.process
+        own = {"deciding": cpu_s(process), "archiving": sum(map(cpu_s, process.children()))}
+        return own | {name: family_cpu_s(p) for name, p in self._deployment.services.items()}
+
+    def _cpu_us_per_event(self) -> dict[str, float]:
+        events = max(self._count - self._first, 1)
+        return {
+            name: round((seconds - self._cpu_before[name]) * 1e6 / events, 1)
+            for name, seconds in self._cpu_s().items()
+        }
+
+    def _measure_memory(self) -> None:
+        if time.monotonic() - self._measured_at < 0.5:  # PSS takes a walk over the page tables.
+            return
+        self._measured_at, process = time.monotonic(), self._contender.process
+        with suppress(psutil.NoSuchProcess):
+            own, children = process.memory_full_info(), process.children()
+            archiving = [child.memory_full_info() for child in children]
+            sizes = {
+                "deciding_rss": own.rss,
+                "archiving_rss": sum(memory.rss for memory in archiving),
+                "both_pss": sum(memory.pss for memory in [own, *archiving]),
+            }
+            for name, size in sizes.items():
+                self.peak_mb[name] = max(self.peak_mb.get(name, 0), round(size / 1e6))

@@ -1,0 +1,33 @@
+"""Memory and CPU per event on a small backlog and a large one.
+
+Both start from the same warm windows, since their filling up is not the backlog's doing.
+"""
+
+from typing import Any
+
+from benchmarks.speed import events
+from benchmarks.speed.agreement import check_guarantees
+from benchmarks.speed.draining import Drain
+from benchmarks.speed.events import FLOW
+from benchmarks.speed.workshop import Workshop
+from riskstream.telemetry import note
+
+
+def measure(workshop: Workshop) -> dict[str, Any]:
+    small, large = (_run(workshop, size) for size in workshop.plan.flat_backlogs)
+    checks = [found["guarantees"] for found in (small, large)]
+    problems = [f"decisions: {check}" for check in checks if not check["holds"]]
+    return {"small": small, "large": large, "problems": problems}
+
+
+def _run(workshop: Workshop, size: int) -> dict[str, Any]:
+    table = events.rows(workshop.plan.history, size)
+    with workshop.deployment(warm=True) as deployment:
+        note(f"Flat: a backlog of {size:,}")
+        events.produce(deployment.kafka, FLOW, table)
+        events.produce_chargebacks(deployment.kafka, table)
+        with deployment.worker() as worker:
+            drain = Drain(deployment, worker, "decisions")
+            found = drain.until(size) | {"archived": drain.until_archived()}
+        guarantees = check_guarantees(deployment, table["TRANSACTION_ID"].to_pylist())
+    return found | {"peak_mb": drain.peak_mb, "guarantees": guarantees}

@@ -1,0 +1,90 @@
+"""Latency at rising rates, open loop: from when an event was due until its decision is read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from benchmarks.speed import events
+from benchmarks.speed.agreement import check_guarantees
+from benchmarks.speed.deployment import Deployment
+from benchmarks.speed.events import FLOW
+from benchmarks.speed.plan import Plan
+from benchmarks.speed.processes import Running
+from benchmarks.speed.workshop import Workshop
+from riskstream.capacity.probe import poisson_times, probe
+from riskstream.columns import Numbers
+from riskstream.telemetry import note
+
+HEADLINE_RATE = 1000
+_SATURATED_MS = 500
+
+
+def summary(latencies_ms: Numbers) -> dict[str, Any]:
+    """An unanswered event counts as the slowest. A percentile that falls on one is null."""
+    found = np.quantile(latencies_ms, [0.5, 0.99, 0.999], method="higher")
+    p50, p99, p999 = (round(float(ms), 2) if np.isfinite(ms) else None for ms in found)
+    unanswered = int(np.isinf(latencies_ms).sum())
+    return {
+        "events": len(latencies_ms),
+        "p50_ms": p50,
+        "p99_ms": p99,
+        "p99.9_ms": p999,
+        "unanswered": unanswered,
+        "saturated": bool(unanswered or found[0] > _SATURATED_MS),
+    }
+
+
+class Traffic:
+    """Sends the Handbook's rows in order, each once."""
+
+    def __init__(self, kafka: str, topic: str, decisions: str, first_row: int = 0) -> None:
+        self._route, self._row = (kafka, topic, decisions), first_row
+
+    def at(self, due_s: Numbers, patience_s: float = 5) -> Numbers:
+        messages = list(events.messages(events.rows(self._row, len(due_s))))
+        self._row += len(due_s)
+        return probe(*self._route, messages, due_s, patience_s)
+
+
+def measure(workshop: Workshop, variants: Mapping[str, str]) -> dict[str, Any]:
+    plan, tools = workshop.plan, workshop.tools
+    with workshop.deployment() as deployment:
+        with deployment.worker() as worker:
+            traffic = Traffic(deployment.kafka, FLOW, "decisions")
+            steps = {"riskstream": _climb(plan, worker, traffic, plan.headline_s)}
+        guarantees = _check_sustained(deployment, steps["riskstream"])
+        deployment.keep_records_for_floor()
+        for kind, variant in {"floor": "", **variants}.items():
+            with deployment.peer(kind, variant, f"{kind}-events", tools) as (peer, job):
+                traffic = Traffic(deployment.kafka, job.topic, job.decisions)
+                headline_s = plan.headline_s if kind == "floor" else plan.step_s
+                steps[kind] = _climb(plan, peer, traffic, headline_s)
+    problems = [] if guarantees["holds"] else [f"decisions: {guarantees}"]
+    return {"steps": steps, "variants": variants, "guarantees": guarantees, "problems": problems}
+
+
+def _check_sustained(deployment: Deployment, steps: list[dict[str, Any]]) -> dict[str, Any]:
+    """The worker is stopped with a saturated step's events still waiting."""
+    waiting = sum(step["unanswered"] and step["events"] for step in steps)
+    sent = events.rows(0, deployment.count(FLOW) - waiting)
+    return check_guarantees(deployment, sent["TRANSACTION_ID"].to_pylist())
+
+
+def _climb(
+    plan: Plan, contender: Running, traffic: Traffic, headline_s: float
+) -> list[dict[str, Any]]:
+    if np.isinf(traffic.at(np.zeros(100), patience_s=60)).any():
+        raise contender.failure("did not answer")
+    contender.settle()
+    traffic.at(poisson_times(500, plan.warm_up_s), patience_s=30)
+    steps = []
+    for rate in plan.rates:
+        note(f"Latency: {contender.name} at {rate:,} a second")
+        seconds = headline_s if rate == HEADLINE_RATE else plan.step_s
+        steps.append({"rate": rate} | summary(traffic.at(poisson_times(rate, seconds, rate))))
+        if steps[-1]["saturated"]:
+            break
+    if not contender.is_alive:
+        raise contender.failure("ended")
+    return steps

@@ -1,0 +1,67 @@
+"""bench.json: the parts as they were measured, and the headline figures that follow from them."""
+
+import os
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+PARTS = ("throughput", "latency", "burst", "flat")
+_PACKAGES = ("riskstream", "faust-streaming", "confluent-kafka", "redis", "onnxruntime", "numpy")
+Report = dict[str, Any]
+
+
+def circumstances() -> dict[str, Any]:
+    here, info = Path(__file__).parent, Path("/proc/cpuinfo")
+    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    quix = re.findall(r"quixstreams==(.*)", (here / "quix-requirements.txt").read_text())
+    describe = ["git", "describe", "--always", "--dirty"]
+    commit = subprocess.run(describe, cwd=here, capture_output=True, text=True, check=False)
+    return {
+        "hardware": {
+            "cpu": cpu[1] if cpu else platform.machine(),
+            "cores": len(os.sched_getaffinity(0)),
+            "memory_gb": round(psutil.virtual_memory().total / 1e9),
+            "system": platform.platform(),
+        },
+        "versions": {name: version(name) for name in _PACKAGES}
+        | {"quixstreams": quix[0], "python": platform.python_version()},
+        "commit": commit.stdout.strip(),
+    }
+
+
+def _ratio(over: float | None, under: float | None) -> float | None:
+    return round(over / under, 2) if over is not None and under else None
+
+
+def with_headlines(parts: Report) -> Report:
+    """Each ratio is within one part, and so within one run."""
+    report: Report = {"from_one_run": len({part["run"] for part in parts.values()}) == 1}
+    ratios = {}
+    if part := parts.get("throughput"):
+        rates = {name: found["events_per_s"] for name, found in part["contenders"].items()}
+        report["events_per_s"] = rates
+        for peer in ("faust", "quix", "floor"):
+            ratios[f"throughput_over_{peer}"] = _ratio(rates["riskstream"], rates[peer])
+    if part := parts.get("latency"):
+        report["p99_ms_at_1000"] = p99 = {
+            name: next((step["p99_ms"] for step in steps if step["rate"] == 1000), None)
+            for name, steps in part["steps"].items()
+        }
+        ratios["p99_over_floor"] = _ratio(p99["riskstream"], p99["floor"])
+    if part := parts.get("burst"):
+        ratios["burst_p99_over_quiet"] = _ratio(part["burst"]["p99_ms"], part["quiet"]["p99_ms"])
+    if part := parts.get("flat"):
+        large, small = part["large"], part["small"]
+        report["peak_mb"] = large["peak_mb"]
+        for name, size in large["peak_mb"].items():
+            ratios[f"large_over_small_{name}"] = _ratio(size, small["peak_mb"][name])
+        for name in ("deciding", "archiving"):
+            used = (found["archived"]["cpu_us_per_event"][name] for found in (large, small))
+            ratios[f"large_over_small_{name}_cpu"] = _ratio(*used)
+    problems = [f"{name}: {text}" for name, part in parts.items() for text in part["problems"]]
+    return report | {"ratios": ratios, "problems": problems, "parts": parts}
