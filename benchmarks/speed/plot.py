@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 _AIM_MS = 15
 
@@ -21,6 +21,7 @@ def draw(report: Path, picture: Path) -> None:
             panel.loglog([p[0] for p in points], [p[1] for p in points], marker="o", label=name)
         panel.axhline(_AIM_MS, color="grey", linestyle=":", label=f"{_AIM_MS} ms")
         panel.set(title=percentile, xlabel="Events a second, while sustained", xticks=rates)
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panel.grid(alpha=0.3)
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter(StrMethodFormatter("{x:,g}"))

@@ -43,15 +43,15 @@ class Running:
                 raise self.failure(f"{'ran on' if self.is_alive else 'ended'} without {what}")
             time.sleep(every_s)
 
-    def settle(self) -> None:
-        """Waits until it and its children have been nearly idle for three seconds."""
+    def settle(self, seconds: int = 3) -> None:
+        """Waits until it and its children have been nearly idle for that long."""
         used: list[float] = []
 
         def is_idle() -> bool:
             used.append(family_cpu_s(self.process))
-            return len(used) > 6 and used[-1] - used[-7] < 0.45
+            return len(used) > seconds and used[-1] - used[-1 - seconds] < 0.15 * seconds
 
-        self.wait_until("becoming idle", is_idle, every_s=0.5)
+        self.wait_until("becoming idle", is_idle, every_s=1)
 
     def stop(self, patience_s: float) -> None:
         family = self.process.children(recursive=True) if self.is_alive else []

@@ -66,7 +66,7 @@ def _run(
     workshop: Workshop, deployment: Deployment, kind: str, variant: str, limit_s: float
 ) -> dict[str, Any]:
     """A peer that is stopped early is favoured: its windows have had less time to fill."""
-    note(f"Throughput: {kind} {variant}")
+    note(f"Throughput: {kind} {variant}".strip())
     with deployment.peer(kind, variant, _PEERS_TOPIC, workshop.tools) as (peer, job):
         drain = Drain(deployment, peer, job.decisions, 0.01 if kind == "floor" else 0.1)
         return drain.until(workshop.plan.backlog, limit_s)

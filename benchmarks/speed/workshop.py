@@ -64,7 +64,7 @@ class Workshop:
         with stack(folder) as services:
             run(folder, "backfill", FLOW, history)
             with Deployment(folder, services).worker() as worker:
-                worker.settle()  # It indexes the backfilled events, once.
+                worker.settle(seconds=8)  # It indexes the backfilled events, once.
         return folder
 
     @contextmanager

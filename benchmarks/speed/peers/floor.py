@@ -20,7 +20,8 @@ class Event(msgspec.Struct, rename={"id": "TRANSACTION_ID"}):
 
 def serve(job: Job) -> None:
     records = cycle(msgspec.msgpack.decode(Path(job.folder, SAMPLES_FILE).read_bytes()))
-    broker, decode = {"bootstrap.servers": job.kafka}, msgspec.json.Decoder(Event).decode
+    decode = msgspec.json.Decoder(Event).decode
+    broker = {"bootstrap.servers": job.kafka, "socket.nagle.disable": True}
     reading = {"group.id": job.name, "auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10}
     producer, consumer = Producer(broker | job.producer), Consumer(broker | reading)
     consumer.subscribe([job.topic])

@@ -85,7 +85,7 @@ def serve(job: Job) -> None:
     frame = app.dataframe(app.topic(job.topic)).apply(payments.payment_of)
     frame = frame.set_timestamp(lambda payment, *_: payment[0] * 1000)
     frame = {"one-window": one_window, "built-in": built_in}[job.variant](frame).apply(decide)
-    # Else the records would carry the event's time of 2018, and be past the topics' retention.
+    # 0 is now, to the producer. With the event's time the records would be past their retention.
     frame = frame.set_timestamp(lambda *_: 0)
     frame.to_topic(app.topic(job.audit), lambda r: payments.record_key(r["decision"]["event_id"]))
     frame = frame.apply(lambda record: record["decision"])
