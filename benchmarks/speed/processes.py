@@ -32,6 +32,11 @@ class Running:
     def is_alive(self) -> bool:
         return self._child.poll() is None
 
+    def warnings(self) -> list[str]:
+        """The first few, since a repair or an outage would explain odd figures."""
+        lines = self._log.read_text(errors="replace").splitlines()
+        return [line for line in lines if " WARNING " in line][:10]
+
     def failure(self, problem: str) -> BenchmarkError:
         said = "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
         return BenchmarkError(f"{self.name} {problem}. The end of its log:\n{said}")

@@ -74,4 +74,9 @@ class Workshop:
         with project_folder() as folder:
             shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True)
             with stack(folder) as services:
-                yield Deployment(folder, services)
+                deployment = Deployment(folder, services)
+                if warm:
+                    # Redis has restarted, and the repair that follows is not to be measured.
+                    with deployment.worker() as worker:
+                        worker.settle(seconds=8)
+                yield deployment
