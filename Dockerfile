@@ -1,4 +1,5 @@
-FROM python:3.11-slim-bookworm AS build
+# The full image, for its C compiler.
+FROM python:3.11-bookworm AS build
 RUN python -m venv /opt/riskstream
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./

@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED_FROM := pyproject.toml constraints.txt riskstream/feature_store/scan.c
 
-.PHONY: demo test install lint schemas
+.PHONY: demo test bench install lint schemas
 
 demo: .venv/.product
 	$(BIN)/riskstream demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+bench: .venv/.product
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 install: .venv/.dev
 
@@ -24,12 +28,12 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("riskstream needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.product: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing riskstream into .venv"
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.dev: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing riskstream and its development tools into .venv"
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/.product

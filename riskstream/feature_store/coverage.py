@@ -6,7 +6,7 @@ each other through Redis how far their partitions have come.
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -34,17 +34,17 @@ class Coverage:
         self._active_at: dict[int, float] = {}
         self._complete_from_us: dict[Series, float] = {}
 
-    def observe(self, partitions: Integers, times_us: Numbers) -> None:
-        self._first_us += times_us[: _AGREEING_EVENTS - len(self._first_us)].tolist()
-        for partition in np.unique(partitions).tolist():
-            self._recent[partition].extend(times_us[partitions == partition][-_AGREEING_EVENTS:])
-            self._active_at[partition] = time.monotonic()
+    def observe(self, partitions: Sequence[int] | Integers, times_us: Numbers) -> None:
+        times = times_us.tolist()
+        self._first_us += times[: _AGREEING_EVENTS - len(self._first_us)]
+        for partition, time_us in zip(partitions, times, strict=True):
+            self._recent[partition].append(time_us)
+        self._active_at.update(dict.fromkeys(partitions, time.monotonic()))
 
     def is_complete(self, times_us: Numbers) -> Mask:
-        complete = np.ones(len(times_us), bool)
-        for series, reach_us in self._reach_us.items():
-            complete &= times_us - reach_us >= self._complete_from_us.get(series, np.inf)
-        return complete
+        since = self._complete_from_us
+        first_us = (since.get(series, np.inf) + reach for series, reach in self._reach_us.items())
+        return times_us >= max(first_us, default=-np.inf)
 
     async def report(self, assigned: Collection[int], behind: Collection[int], total: int) -> None:
         """`behind` are the partitions that have messages waiting, and `total` counts all."""

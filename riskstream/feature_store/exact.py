@@ -3,7 +3,7 @@
 Floating-point sums depend on the order of their terms, so two stores would differ in their
 last digits, and one huge amount would spoil the running sums after it. Here a value is rounded
 to a millionth and split into digits of base one million, which add up exactly in any order.
-`windows.lua` splits values in the same way.
+`windows.lua` and `scan.c` split values in the same way.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from riskstream.columns import Integers, Numbers
 
 BASE = 1_000_000
+POWERS = float(BASE) ** np.arange(9)
 MAX_VALUE = 1e12
 """A value beyond this counts as this much in a sum."""
 
@@ -49,8 +50,7 @@ def standard_deviation(count: Integers, sums: Integers, squares: Integers) -> Nu
     spread = _carry(squares, 9) * count
     for place, digit in enumerate(total):
         spread[place : place + 5] -= digit * total
-    powers = float(BASE) ** np.arange(9)
-    scaled: Numbers = (_carry(spread, 9) * powers[:, None]).cumsum(axis=0)[-1]
+    scaled: Numbers = (_carry(spread, 9) * POWERS[:, None]).cumsum(axis=0)[-1]
     return np.sqrt(scaled / np.where(count > 1, count * (count - 1.0), np.nan)) / BASE
 
 

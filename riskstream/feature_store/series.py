@@ -35,9 +35,9 @@ def entities_of(series: Series, events: Events) -> tuple[Integers, list[Any]]:
     """Each event's entity as a place among the names, or -1 if it has none; and those names."""
     parts = [events.columns[name].tolist() for name in series.by]
     entity, names = number_distinct(parts[0] if len(parts) == 1 else list(zip(*parts, strict=True)))
-    is_whole = [name is not None if len(parts) == 1 else None not in name for name in names]
-    if all(is_whole):
+    if not any(None in part for part in parts):
         return entity, names
+    is_whole = [name is not None if len(parts) == 1 else None not in name for name in names]
     return np.where(is_whole, np.cumsum(is_whole) - 1, -1)[entity], list(compress(names, is_whole))
 
 

@@ -220,6 +220,20 @@ local function rewrite(key, rows, has_tree, next_arrival)
   redis.call('SET', key, header(has_tree, next_arrival - #rows) .. encode(rows, 1, #rows), 'PX', job.ttl_ms)
 end
 
+-- What `rewrite` would make of a tail with no tree, at a tenth of the cost.
+local function trimmed(tail, next_arrival)
+  local runs, start = {}, ROW + 1
+  for at = ROW + 1, #tail, ROW do
+    if unpack_row('<d', tail, at + 8) < cutoff then
+      if start < at then runs[#runs + 1] = sub(tail, start, at - 1) end
+      start = at + ROW
+    end
+  end
+  runs[#runs + 1] = sub(tail, start)
+  local rows = table.concat(runs)
+  return header(false, next_arrival - #rows / ROW) .. rows
+end
+
 -- Reading the tree.
 
 -- The leaves and the summaries that together cover every window of the events at `times`.
@@ -265,6 +279,8 @@ local function read_tree(tree, times, spans, repeated)
         or (repeated and newest > repeated)
         -- Summaries count the latest labels, which an earlier event must not know.
         or (label_delay and settled > earliest and any_time_in(from + label_delay, settled - 1))
+        -- Where single events will be needed, a small tree is not worth a second round trip.
+        or (job.compares and child < 0 and node == 'root')
         or (spans[1] and is_asked_for(from, till))
       then
         if taken < passed then summaries[#summaries + 1] = sub(blob, taken + 1, passed) end
@@ -331,8 +347,10 @@ local function update()
     local before, after = #tail / ROW - 1, #tail / ROW - 1 + #added
     local trim_is_due = before > 0 and floor(before / TRIM_EVERY) < floor(after / TRIM_EVERY)
       and unpack_row('<d', tail, ROW + 9) < cutoff
-    if after > TAIL_ROWS or trim_is_due then
+    if after > TAIL_ROWS or (trim_is_due and has_tree) then
       rewrite(key, decode(tail .. more, ROW + 1, {}), has_tree, arrival)
+    elseif trim_is_due then
+      redis.call('SET', key, trimmed(tail .. more, arrival), 'PX', job.ttl_ms)
     elseif is_new then
       redis.call('SET', key, tail .. more, 'PX', job.ttl_ms)
     elseif #added > 0 then

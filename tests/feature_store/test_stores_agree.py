@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import shutil
 import uuid
 
 import numpy as np
 import pytest
 
+from riskstream.feature_store import scanning
 from riskstream.feature_store.offline import offline_windows
 from riskstream.feature_store.online import OnlineWindows
 from riskstream.keyspace import open_keyspace
@@ -20,6 +22,17 @@ from tests.support.redis_servers import redis_cluster
 def flow(tmp_path_factory):
     project = write_project(tmp_path_factory.mktemp("project"), reference.project_text())
     return project.flow("transactions")
+
+
+@pytest.fixture
+def arithmetic(request, monkeypatch):
+    if request.param == "no compiler":
+        monkeypatch.setattr(scanning, "KERNEL", None)
+    elif not scanning.KERNEL:
+        assert not shutil.which("cc"), "there is a compiler, but the kernel was not built"
+        pytest.skip("no C compiler")
+    elif request.param == "kernel only":
+        monkeypatch.setattr(scanning, "MAX_ASKING", 10_000)
 
 
 async def through_redis(address, flow, events, seed, largest_batch, trim=False):
@@ -71,10 +84,20 @@ def test_both_stores_equal_the_naive_reference(services, flow, seed, size, cards
     assert_same(asyncio.run(through_redis(services.redis, flow, events, seed, 60)), offline)
 
 
-@pytest.mark.parametrize(("seed", "trim"), [(5, False), (7, True)])
-def test_the_stores_agree_exactly_on_busy_entities(services, flow, seed, trim):
+@pytest.mark.parametrize(
+    ("seed", "trim", "arithmetic"),
+    [(5, False, "no compiler"), (7, True, "as shipped"), (6, False, "kernel only")],
+    indirect=["arithmetic"],
+)
+def test_the_stores_agree_exactly_on_busy_entities(services, flow, arithmetic, seed, trim):
     events = traffic(seed, 3000, 2)
     online = asyncio.run(through_redis(services.redis, flow, events, seed, 400, trim))
+    assert_same(online, offline_windows(flow, as_columns(events), marks_of(events)))
+
+
+def test_the_stores_agree_exactly_as_quiet_entities_logs_are_trimmed(services, flow):
+    events = traffic(8, 1800, 25)
+    online = asyncio.run(through_redis(services.redis, flow, events, 8, 400, trim=True))
     assert_same(online, offline_windows(flow, as_columns(events), marks_of(events)))
 
 
