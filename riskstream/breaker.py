@@ -96,19 +96,25 @@ class Breaker:
         Otherwise a worker that wakes from a pause would decide, without the ledger, the very
         events that another has decided meanwhile.
         """
-        task, waited_s = asyncio.create_task(work), 0.0
-        try:
-            while waited_s < limit_s:
-                before = time.monotonic()
-                await asyncio.wait([task], timeout=_SLICE_S)
-                if task.done():
-                    return task.result()
-                waited_s += _SLICE_S
-                if time.monotonic() - before > _STALL_S:
-                    limit_s = max(limit_s, self._patience_s)
-            raise TimeoutError
-        finally:
-            task.cancel()
+        loop, waited_s = asyncio.get_running_loop(), 0.0
+        timer: asyncio.TimerHandle
+
+        def tick(before: float) -> None:
+            nonlocal waited_s, limit_s, timer
+            waited_s += _SLICE_S
+            if (now := time.monotonic()) - before > _STALL_S:
+                limit_s = max(limit_s, self._patience_s)
+            if waited_s < limit_s:
+                timer = loop.call_later(_SLICE_S, tick, now)
+            else:
+                timeout.reschedule(loop.time())
+
+        async with asyncio.timeout(None) as timeout:
+            timer = loop.call_later(_SLICE_S, tick, time.monotonic())
+            try:
+                return await work
+            finally:
+                timer.cancel()
 
 
 async def _twice(work: Work[T]) -> T:

@@ -6,63 +6,123 @@ lets a batch be a few calls there, and a single call on a standalone server.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
 from hashlib import sha1
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import hiredis
 from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import NoScriptError, RedisClusterException, RedisError, ResponseError
 
 from riskstream.errors import InputError, ServiceError
 from riskstream.privacy import without_password
 
 TAGS = 16
 _TIMEOUT_S = 5
+_pack: Any = hiredis.pack_command
 Request = tuple[Sequence[bytes], Sequence[bytes | int]]
 """A script's keys and arguments."""
+Command = tuple[str | bytes | int, ...]
 
 
 class Script:
     def __init__(self, file: Path) -> None:
         self.source = file.read_bytes()
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest()
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
 class Keyspace:
     def __init__(self, client: Redis | RedisCluster, address: str, project: str) -> None:
         self._client, self._address = client, address
         self._prefix = f"rs1:{project}:"
+        self._is_cluster = isinstance(client, RedisCluster)
+        self._idle: list[AbstractConnection] = []
 
     def key(self, purpose: str) -> bytes:
         return f"{self._prefix}{{0}}:{purpose}".encode()
 
     def keys(self, purpose: str, digests: Sequence[bytes]) -> list[bytes]:
-        prefixes = [f"{self._prefix}{{{tag}}}:{purpose}:".encode() for tag in range(TAGS)]
+        prefixes = _tagged(self._prefix, purpose)
         return [prefixes[digest[0] % TAGS] + digest for digest in digests]
 
     def groups(self, digests: Sequence[bytes]) -> list[list[int]]:
         """The digests' places, divided into those whose keys one script call may touch."""
-        if not isinstance(self._client, RedisCluster):
+        if not self._is_cluster:
             return [list(range(len(digests)))] if digests else []
         groups: dict[int, list[int]] = {}
         for place, digest in enumerate(digests):
             groups.setdefault(digest[0] % TAGS, []).append(place)
         return list(groups.values())
 
-    async def run(self, script: Script, requests: Sequence[Request]) -> list[Any]:
-        async def call(keys: Sequence[bytes], arguments: Sequence[bytes | int]) -> Any:
-            execute: Any = self._client.execute_command
-            try:
-                return await execute("EVALSHA", script.sha, len(keys), *keys, *arguments)
-            except NoScriptError:
-                return await execute("EVAL", script.source, len(keys), *keys, *arguments)
+    async def run(
+        self, script: Script, requests: Sequence[Request], first: Sequence[Command] = ()
+    ) -> list[Any]:
+        """The script's replies. `first` are commands that must be carried out before it."""
+
+        def calls(name: str, body: bytes, places: Iterable[int]) -> list[Command]:
+            return [
+                (name, body, len(requests[n][0]), *requests[n][0], *requests[n][1]) for n in places
+            ]
 
         with _redis_errors(self._address):
-            return await asyncio.gather(*(call(*request) for request in requests))
+            replies = await self._exchange(
+                first, calls("EVALSHA", script.sha, range(len(requests)))
+            )
+            if new := [n for n, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
+                again = await self._exchange((), calls("EVAL", script.source, new))
+                for place, reply in zip(new, again, strict=True):
+                    replies[place] = reply
+            return _unless_refused(replies)
+
+    async def _exchange(self, first: Sequence[Command], calls: Sequence[Command]) -> list[Any]:
+        """The replies to the calls, among which a refusal stands as its exception."""
+        if self._is_cluster:
+            execute: Any = self._client.execute_command
+            for command in first:
+                await execute(*command)
+            return await asyncio.gather(*(execute(*c) for c in calls), return_exceptions=True)
+        if not calls:
+            return []
+        try:
+            replies = await self._round_trip([*first, *calls])
+        except RedisConnectionError:  # An idle connection may have been closed long ago.
+            replies = await self._round_trip([*first, *calls], is_retry=True)
+        _unless_refused(replies[: len(first)])
+        return replies[len(first) :]
+
+    async def _round_trip(self, commands: Sequence[Command], is_retry: bool = False) -> list[Any]:
+        """One write, on a bare connection. The client's own way costs more than a small batch."""
+        if self._idle and not is_retry:
+            connection = self._idle.pop()
+        else:
+            connection = cast(Any, self._client).connection_pool.make_connection()
+            connection.socket_timeout = None  # One limit, below, serves all the replies.
+        replies: list[Any] = []
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                packed = list(map(_pack, commands))
+                await connection.send_packed_command(packed, check_health=False)
+                for _ in commands:
+                    try:
+                        replies.append(await connection.read_response())
+                    except ResponseError as error:
+                        replies.append(error)
+        except BaseException:
+            await connection.disconnect(nowait=True)  # Or its replies would go to the next caller.
+            raise
+        self._idle.append(connection)
+        return replies
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
 
     async def command(self, *words: str | bytes | int) -> Any:
         execute: Any = self._client.execute_command
@@ -74,6 +134,18 @@ class Keyspace:
             keys = [key async for key in self._client.scan_iter(f"{self._prefix}*", count=5000)]
             for start in range(0, len(keys), 1000):
                 await self._client.unlink(*keys[start : start + 1000])
+
+
+@lru_cache(maxsize=256)
+def _tagged(prefix: str, purpose: str) -> list[bytes]:
+    return [f"{prefix}{{{tag}}}:{purpose}:".encode() for tag in range(TAGS)]
+
+
+def _unless_refused(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, BaseException):
+            raise reply
+    return replies
 
 
 @contextmanager
@@ -120,6 +192,10 @@ async def open_keyspace(address: str, project: str) -> AsyncIterator[Keyspace]:
                 f"Redis at {without_password(address)} evicts keys (maxmemory-policy is {policy}), "
                 "which would silently shorten windows and forget decisions; set it to noeviction"
             )
-        yield Keyspace(client, address, project)
+        keyspace = Keyspace(client, address, project)
+        try:
+            yield keyspace
+        finally:
+            await keyspace.close()
     finally:
         await client.aclose()

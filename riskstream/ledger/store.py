@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from riskstream.errors import ServiceError
-from riskstream.keyspace import Keyspace, Script
+from riskstream.keyspace import Command, Keyspace, Script
 from riskstream.ledger.entries import Context, Ruling
 
 _SCRIPT = Script(Path(__file__).with_name("ledger.lua"))
@@ -70,18 +70,24 @@ class Ledger:
     ) -> dict[bytes, Ruling]:
         """Stores the rulings, and returns those of other workers that got there first."""
         # A context outlives its rulings, and is there before them.
+        first: list[Command] = []
         for key in {ruling.context for ruling in rulings}:
             name, ttl_ms = self._context_key(key), self._ttl_ms + 60_000
-            if not await self._keyspace.command("PEXPIRE", name, ttl_ms, "GT"):
-                packed = _encode(self.contexts[key])
-                await self._keyspace.command("SET", name, packed, "PX", ttl_ms, "NX")
-        entries = await self._write("commit", digests, list(map(_encode, rulings)))
+            first += [
+                ("SET", name, _encode(self.contexts[key]), "PX", ttl_ms, "NX"),
+                ("PEXPIRE", name, ttl_ms, "GT"),
+            ]
+        entries = await self._write("commit", digests, list(map(_encode, rulings)), first)
         earlier = {digest: _decode(entry) for digest, entry in entries.items()}
         await self._fetch_contexts(earlier)
         return earlier
 
     async def _write(
-        self, job: str, digests: Sequence[bytes], values: Sequence[bytes]
+        self,
+        job: str,
+        digests: Sequence[bytes],
+        values: Sequence[bytes],
+        first: Sequence[Command] = (),
     ) -> dict[bytes, bytes]:
         keys = self._keyspace.keys(f"d:{self._flow}", digests)
         groups = self._keyspace.groups(digests)
@@ -92,7 +98,7 @@ class Ledger:
             )
             for group in groups
         ]
-        replies = zip(groups, await self._keyspace.run(_SCRIPT, requests), strict=True)
+        replies = zip(groups, await self._keyspace.run(_SCRIPT, requests, first), strict=True)
         return {digests[group[place]]: entry for group, found in replies for place, entry in found}
 
     async def _fetch_contexts(self, rulings: Mapping[bytes, Ruling]) -> None:
