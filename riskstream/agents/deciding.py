@@ -2,11 +2,14 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import aclosing
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.pipeline.answers import Answers
+from riskstream.pipeline.answers import Output
 from riskstream.pipeline.live import LivePipeline
+from riskstream.pipeline.overlap import MAX_BATCH, overlapped
 from riskstream.pipeline.parsing import Message
 from riskstream.project.model import Flow, Project
 from riskstream.streams.publisher import Publisher
@@ -19,7 +22,13 @@ def flow_group(project: Project, flow: Flow) -> str:
     return f"{project.name}-{flow.name}"
 
 
+async def _all_of(receipts: Sequence[asyncio.Future[None]]) -> None:
+    await asyncio.gather(*receipts)
+
+
 class FlowAgent(BatchAgent):
+    batch_size = 8 * MAX_BATCH
+    """What the consumer hands over at once. The pipeline overlaps the batches within it."""
     is_prompt = True
 
     def __init__(
@@ -35,13 +44,21 @@ class FlowAgent(BatchAgent):
             self.consumer.leave_offsets_to_transactions(self._transactions.start_offsets)
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
-        answers = await self._pipeline.process(messages) if messages else Answers()
+        outputs: list[Output] = []
+        receipts, counts = [], Counter[str]()
+        async with aclosing(overlapped(messages, self._pipeline.process)) as batches:
+            async for answers in batches:
+                counts += answers.counts
+                if self._transactions:
+                    outputs += answers.outputs
+                else:
+                    receipts.append(
+                        await self._publisher.publish(answers.outputs, self._dead_letters)
+                    )
+        self.counts += counts
         if self._transactions:
-            receipt = self._transactions.publish(answers.outputs, self.consumer.current)
-        else:
-            receipt = await self._publisher.publish(answers.outputs, self._dead_letters)
-        self.counts += answers.counts
-        return receipt
+            return self._transactions.publish(outputs, self.consumer.current)
+        return receipts[0] if len(receipts) == 1 else asyncio.create_task(_all_of(receipts))
 
     def close(self) -> None:
         if self._transactions:

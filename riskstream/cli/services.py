@@ -102,12 +102,17 @@ def worker(
     verbose: Annotated[bool, typer.Option("--verbose", help="Log the libraries too.")] = False,
 ) -> None:
     """Decide every flow's events until stopped. Run several to share the load."""
+    from riskstream.agents.runtime import keep_lean
+
+    keep_lean(is_deciding=only != "archive")  # Before the libraries load.
+    import uvloop
+
     from riskstream.agents.worker import run_worker
     from riskstream.project.loader import load_project
 
     project = load_project(context.obj)
     start_logging(verbose)
-    asyncio.run(run_worker(project, only, heartbeat_file, with_parent))
+    uvloop.run(run_worker(project, only, heartbeat_file, with_parent))
 
 
 def send(

@@ -44,7 +44,7 @@ def answer(
     messages = [parsed.messages[row] for row in rows]
     rulings = [claims.decided.get(digest) or own[digest] for digest in events.digests]
     fresh = own.keys() - claims.decided.keys()
-    sent = format_times(np.array([sent_us(message) for message in messages]))
+    sent = format_times(parsed.sent_us[rows])
     answers = Answers()
     rendered = render(flow, events, rulings, contexts, recorded=True)
     for (decision, fields, features), digest, ruling, message, sent_at in zip(

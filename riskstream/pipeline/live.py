@@ -19,7 +19,8 @@ from riskstream.ledger.store import Claims, Ledger
 from riskstream.pipeline.answers import Answers, answer
 from riskstream.pipeline.decider import Decider, Stopwatch, claims_of
 from riskstream.pipeline.missed import Decided, Missed
-from riskstream.pipeline.parsing import Message, Parsed, parse, sent_us
+from riskstream.pipeline.overlap import Turn
+from riskstream.pipeline.parsing import Message, Parsed, parse, sent_times_us
 from riskstream.pipeline.split import Split
 from riskstream.project.model import Flow, Project
 from riskstream.readers.events import Events
@@ -69,23 +70,31 @@ class LivePipeline:
         for decider in filter(None, (setup.decider, setup.without_redis)):
             self._ledger.contexts.update(decider.contexts)
 
-    async def process(self, messages: Sequence[Message]) -> Answers:
+    async def process(self, messages: Sequence[Message], turn: Turn | None = None) -> Answers:
         """It can fail at any step and be run again, by any worker, with the same result."""
-        setup, oldest_us = self._setup, np.fmin.reduce([sent_us(m) for m in messages])
+        turn = turn or Turn()
+        setup, oldest_us = self._setup, np.fmin.reduce(sent_times_us(messages))
         watch = Stopwatch(Allowance(setup.flow.deadline_us, len(messages), now_us() - oldest_us))
         # 1. Parse. A malformed message becomes a dead letter, and the batch goes on.
         parsed = parse(setup.project, setup.flow, setup.enricher, messages)
         watch.timings.parse_ms = watch.lap()
         # 2. Claim each id, so that a conflicting reuse never reaches a window.
         batch = _Batch(setup, parsed, claims_of(setup.project, setup.flow, parsed.events), watch)
-        claims = await self._claim(batch)
+        async with turn.at("claim"):
+            await turn.after_any_with(parsed.events.digests)
+            claims = await self._claim(batch)
         watch.timings.claim_ms = watch.lap()
-        # 3. Count the events into the windows, score them and apply the policy.
-        rulings = await self._decide(batch, claims.undecided)
-        # 4. Commit. If another worker was first, its ruling is the one to publish.
+        # 3. Count the events into the windows, in the order in which they came.
+        valid = [row for row in claims.undecided if row not in parsed.invalid]
+        async with turn.at("windows"):
+            counted = await self._with_windows(batch, valid) if valid else None
+        # 4. Score them and apply the policy.
+        rulings = await self._decide(batch, claims.undecided, counted)
+        # 5. Commit. If another worker was first, its ruling is the one to publish.
         own = {parsed.events.digests[row]: ruling for row, ruling in rulings.items()}
         claims.decided |= await self._commit(batch, rulings)
         watch.timings.commit_ms = watch.lap()
+        turn.end()
         contexts = self._ledger.contexts
         return answer(setup.project, setup.flow, parsed, claims, own, contexts, watch.timings)
 
@@ -120,11 +129,13 @@ class LivePipeline:
         claims = await self._on_redis(batch, claim, _READING_SHARE)
         return claims or self._missed.claim(digests, batch.claims)
 
-    async def _decide(self, batch: _Batch, rows: list[int]) -> dict[int, Ruling]:
+    async def _decide(
+        self, batch: _Batch, rows: list[int], counted: tuple[Events, Mask] | None
+    ) -> dict[int, Ruling]:
         setup, parsed, claims = batch.setup, batch.parsed, batch.claims
         rulings = {n: setup.decider.decide_invalid(claims[n]) for n in rows if n in parsed.invalid}
-        if valid := [row for row in rows if row not in parsed.invalid]:
-            events, is_complete = await self._with_windows(batch, valid)
+        if counted:
+            (events, is_complete), valid = counted, [row for row in rows if row not in rulings]
             batch.watch.timings.features_ms = batch.watch.lap()
             decider = setup.without_redis if batch.cause and setup.without_redis else setup.decider
             decided = await decider.decide(
@@ -133,8 +144,9 @@ class LivePipeline:
             rulings.update(zip(valid, decided, strict=True))
             for place in np.flatnonzero(~is_complete).tolist():
                 decided[place].history_complete = False
+        due_us = (parsed.sent_us + setup.flow.deadline_us).tolist()
         for row, ruling in rulings.items():
-            ruling.late = sent_us(parsed.messages[row]) + setup.flow.deadline_us < ruling.decided_us
+            ruling.late = due_us[row] < ruling.decided_us
         return rulings
 
     async def _with_windows(self, batch: _Batch, rows: list[int]) -> tuple[Events, Mask]:
@@ -149,9 +161,7 @@ class LivePipeline:
         names = (window.name for windows in flow.windows.values() for window in windows)
         windows, is_whole = found or ({name: np.full(len(rows), np.nan) for name in names}, False)
         times_us = events.columns["time"]
-        self._coverage.observe(
-            np.array([batch.parsed.messages[n].partition for n in rows]), times_us
-        )
+        self._coverage.observe([batch.parsed.messages[n].partition for n in rows], times_us)
         is_complete = self._coverage.is_complete(times_us) & is_whole
         return batch.setup.enricher.after_windows(events, windows), is_complete
 

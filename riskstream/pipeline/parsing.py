@@ -14,6 +14,8 @@ from riskstream.readers.mapping import Document, accepted, map_fields
 from riskstream.readers.messages import decode_message
 from riskstream.records import Fault
 
+_LATEST_MS = 2.5e14
+
 
 class Message(Protocol):
     topic: str
@@ -38,7 +40,12 @@ class Transcoded:
 
 def sent_us(message: Message) -> float:
     """The broker's timestamp. NaN if there is none, or a producer set one beyond the year 9999."""
-    return message.timestamp * 1000.0 if 0 <= message.timestamp < 2.5e14 else np.nan
+    return message.timestamp * 1000.0 if 0 <= message.timestamp < _LATEST_MS else np.nan
+
+
+def sent_times_us(messages: Sequence[Message]) -> Numbers:
+    times_ms = np.array([message.timestamp for message in messages], np.float64)
+    return np.where((times_ms >= 0) & (times_ms < _LATEST_MS), times_ms * 1000, np.nan)
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class Parsed:
     events: Events
     """Those that get an answer, with the features that need no window."""
     messages: list[Message]
+    sent_us: Numbers
     invalid: set[int]
     """The rows that are malformed, and get the flow's `on_invalid` outcome."""
     rejections: list[Rejection]
@@ -98,12 +106,14 @@ def parse(project: Project, flow: Flow, enricher: Enricher, batch: Sequence[Mess
     order = rows.tolist()
     invalid = {place for place, row in enumerate(order) if row in faults}
     messages = [messages[row] for row in order]
-    return Parsed(events.take(rows), messages, invalid, rejections, skipped)
+    return Parsed(
+        events.take(rows), messages, sent_times_us(messages), invalid, rejections, skipped
+    )
 
 
 def _merged_by_time(partitions: Integers, times_us: Numbers) -> Integers:
     """Interleaves the partitions by event time, and keeps the order within each."""
-    for partition in np.unique(partitions):
+    for partition in set(partitions.tolist()):
         own = partitions == partition
         times_us[own] = np.maximum.accumulate(times_us[own])
     return np.argsort(times_us, kind="stable")

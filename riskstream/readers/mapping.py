@@ -34,8 +34,8 @@ class Mapped:
     """The first fault of each row that has one."""
 
     def reject(self, rows: Mask, code: str, field: Field, problem: str) -> None:
-        path = " or ".join(origin.path for origin in field.origins)
-        for row in np.flatnonzero(rows).tolist():
+        for row in rows.nonzero()[0].tolist():
+            path = " or ".join(origin.path for origin in field.origins)
             self.faults.setdefault(row, Fault(code, field.origins[0].path, f"{path}: {problem}"))
 
 

@@ -97,15 +97,15 @@ class Model:
 
 
 def encode_inputs(inputs: list[Input], columns: Columns, size: int) -> Matrix:
-    matrix = np.empty((size, len(inputs)), np.float32)
+    rows = np.empty((len(inputs), size))
     for place, item in enumerate(inputs):
         column = columns[item.name]
         if item.categories is None:
-            matrix[:, place] = np.clip(column, -1e38, 1e38)
+            rows[place] = column
         else:
             share = item.categories.get
-            matrix[:, place] = [np.nan if v is None else share(v, item.other) for v in column]
-    return matrix
+            rows[place] = [np.nan if v is None else share(v, item.other) for v in column]
+    return np.ascontiguousarray(rows.clip(-1e38, 1e38, out=rows).T, np.float32)
 
 
 def misfit(manifest: Manifest, flow: Flow) -> str | None:
