@@ -21,12 +21,12 @@ def capacity(
     ],
     flow_name: Annotated[
         str | None,
-        typer.Argument(metavar="[FLOW]", help="Default: transactions, or else the first flow."),
+        typer.Argument(metavar="FLOW", help="Default: transactions, or else the first flow."),
     ] = None,
     file: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[FILE]", help="Events to send. Default: the archive's, or made-up ones."
+            metavar="FILE", help="Events to send. Default: the archive's, or made-up ones."
         ),
     ] = None,
     rate: Annotated[
@@ -51,8 +51,8 @@ def capacity(
 ) -> None:
     """Find the highest rate that meets a latency target, and size a deployment.
 
-    It takes a minute or two. It runs a scratch copy of the flow, so live topics and windows are
-    left alone, but it loads the services that they share.
+    It runs a scratch copy of the flow for a minute or two.
+    Live data is left alone, but the services that hold it are loaded.
     """
     from riskstream.capacity.survey import Plan, survey
     from riskstream.capacity.view import report_lines, trial_line

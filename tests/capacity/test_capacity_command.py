@@ -9,6 +9,7 @@ import pytest
 from redis import Redis
 from tritonclient.grpc import InferenceServerClient
 
+from riskstream.project.loader import load_project
 from riskstream.streams.admin import end_offsets, group_names, topic_names
 from tests.support import payments as simple
 from tests.support.program import riskstream, write_project
@@ -59,11 +60,12 @@ def test_it_measures_a_copy_and_leaves_everything_as_it_was(deployment):
 
 def test_it_removes_the_copy_when_it_is_stopped(deployment):
     deployment.configure(WINDOWED)
+    load_project(deployment.folder)  # The first load makes the card key.
     before = everything(deployment)
     command = [sys.executable, "-m", "riskstream", "-C", deployment.folder, "capacity", "--p99=30s"]
     with subprocess.Popen([*command, "--max-rate=10", "--seconds=600"]) as process:
         try:
-            deployment.wait(lambda: _has_begun(deployment))
+            deployment.wait(lambda: _has_begun(deployment) or process.poll())
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 130
