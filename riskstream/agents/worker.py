@@ -101,7 +101,6 @@ async def _run_archiver(project: Project, stopped: asyncio.Task[Literal[True]]) 
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "riskstream", *arguments),
         stdin=asyncio.subprocess.PIPE,
-        process_group=0,
     )
     try:
         with suppress(OSError):
