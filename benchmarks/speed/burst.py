@@ -45,7 +45,7 @@ def measure(workshop: Workshop) -> dict[str, Any]:
         f"decisions: {guarantees}": guarantees["holds"],
     }
     problems = [problem for problem, passed in checks.items() if not passed]
-    found = {"quiet": quiet, "burst": burst, "beside": beside, "warnings": worker.warnings()}
+    found = {"quiet": quiet, "burst": burst, "beside": beside, "warnings": worker.warnings}
     return found | {"guarantees": guarantees, "problems": problems}
 
 

@@ -30,5 +30,5 @@ def _run(workshop: Workshop, size: int) -> dict[str, Any]:
             drain = Drain(deployment, worker, "decisions")
             found = drain.until(size) | {"archived": drain.until_archived()}
         guarantees = check_guarantees(deployment, table["TRANSACTION_ID"].to_pylist())
-    checks = {"guarantees": guarantees, "warnings": worker.warnings()}
+    checks = {"guarantees": guarantees, "warnings": worker.warnings}
     return found | {"peak_mb": drain.peak_mb} | checks

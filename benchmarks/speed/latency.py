@@ -61,7 +61,7 @@ def measure(workshop: Workshop, variants: Mapping[str, str]) -> dict[str, Any]:
                 headline_s = plan.headline_s if kind == "floor" else plan.step_s
                 steps[kind] = _climb(plan, peer, traffic, headline_s)
     problems = [] if guarantees["holds"] else [f"decisions: {guarantees}"]
-    checks = {"guarantees": guarantees, "warnings": worker.warnings(), "problems": problems}
+    checks = {"guarantees": guarantees, "warnings": worker.warnings, "problems": problems}
     return {"steps": steps, "variants": variants} | checks
 
 

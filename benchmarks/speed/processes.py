@@ -27,15 +27,12 @@ class Running:
     def __init__(self, name: str, child: "subprocess.Popen[str]", log: Path) -> None:
         self.name, self._child, self._log = name, child, log
         self.process = psutil.Process(child.pid)
+        self.warnings: list[str] = []
+        """Its first few, once it is stopped. A repair or an outage would explain odd figures."""
 
     @property
     def is_alive(self) -> bool:
         return self._child.poll() is None
-
-    def warnings(self) -> list[str]:
-        """The first few, since a repair or an outage would explain odd figures."""
-        lines = self._log.read_text(errors="replace").splitlines()
-        return [line for line in lines if " WARNING " in line][:10]
 
     def failure(self, problem: str) -> BenchmarkError:
         said = "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
@@ -68,6 +65,8 @@ class Running:
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+        lines = self._log.read_text(errors="replace").splitlines()
+        self.warnings = [line for line in lines if " WARNING " in line][:10]
 
 
 @contextmanager

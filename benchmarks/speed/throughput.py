@@ -45,7 +45,7 @@ def measure(workshop: Workshop) -> dict[str, Any]:
         "cpu_us_per_event_by_stage": stages,
         "record_bytes": sizes,
         "guarantees": guarantees,
-        "warnings": worker.warnings(),
+        "warnings": worker.warnings,
         "agreement": agreement,
         "problems": problems + ([] if guarantees["holds"] else [f"decisions: {guarantees}"]),
     }
