@@ -15,8 +15,10 @@ from riskstream.inference.triton import BusyError, RefusalError, TritonScorer, o
 from riskstream.registry.model import Matrix, Model
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S, _PATIENCE_S = 0.005, 1, 300
-_TIMEOUT_S = 4 * BULK_WAIT_US / 1e6
+_TIMEOUT_S = BULK_WAIT_US / 1e6
 """Triton is slow to turn away a request that has waited too long, unless another arrives."""
+_GAP_S = 0.002
+"""Triton answers before the instance is free, and is apt to overlook a request that comes then."""
 _RELOADS = 3
 
 
@@ -34,6 +36,7 @@ class BulkScorer:
         for start in range(0, len(matrix), BULK_ROWS):
             rows = slice(start, start + BULK_ROWS)
             scores[rows] = await self._insist(matrix[rows])
+            await asyncio.sleep(_GAP_S)
         return scores
 
     async def _insist(self, matrix: Matrix) -> Numbers:
