@@ -80,11 +80,8 @@ class Restorer:
         """False if it must start again from the marks."""
         reader = self._reader = self._reader or await self._open()
         until = format_time(max(mark.lost_us for mark in self._marks) + _CLOCK_SLACK_US).encode()
-        while values := reader.poll():
+        async for values in reader.batches():
             await self._restore([value for value in values if value and _is_due(value, until)])
-            await asyncio.sleep(0)
-            if not reader.is_behind:
-                break
         if self._state != "whole" and reader.is_behind:
             return True
         if self._relabel_from_us < np.inf:

@@ -19,7 +19,9 @@ from riskstream.readers.label_reports import MESSAGE_PATHS, read_label_messages
 from riskstream.records import Fault
 from riskstream.streams.publisher import Publisher
 
-_FILE_ROWS, _FILE_BYTES = 20_000, 64 * 2**20
+_FILE_ROWS, _FILE_BYTES = 20_000, 16 * 2**20
+_FETCH_BYTES = 256 * 1024
+"""For each partition. Unpacked into records, a fetch is many times as large."""
 _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]
 
@@ -36,6 +38,7 @@ class _ArchivingAgent(BatchAgent):
 
     def __init__(self, kafka: str, project: Project, publisher: Publisher) -> None:
         super().__init__(kafka, f"{project.name}.archive-{self.kind}", project.topics[self.kind])
+        self.app.conf.consumer_max_fetch_size = _FETCH_BYTES
         self._kafka, self._project, self._publisher = kafka, project, publisher
         self._archive = Archive(project.archive)
         self._key = load_keyring(project.folder, create=True).current

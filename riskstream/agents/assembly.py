@@ -132,7 +132,7 @@ async def archiving_agents(
         Chore("lease", lease.hold, 2),  # Also while a long piece of work is under way.
         Chore("labels", joiner.catch_up, min(project.archive_every_us / SECOND, 5)),
         Chore("restoring", restorer.tick, 0.5),
-        Chore("drift", drift.tick),
+        Chore("drift", drift.tick, 0.25),
         Chore("unloading", Unloader(project, keyspace, drift, resources).sweep, 3),
     ]
 

@@ -109,7 +109,7 @@ class DriftAgent:
 
     async def _work(self) -> None:
         assert self._reader
-        if values := self._reader.poll():
+        async for values in self._reader.batches():
             await asyncio.to_thread(self._observe, values)
         if is_reviewing := self._is_due("review", _REVIEW_EVERY_S):
             started = time.monotonic()
@@ -121,7 +121,7 @@ class DriftAgent:
         await self._save_and_publish(self._reader.offsets)
         if is_reviewing:
             await self._report(self._reader.is_behind)
-        if not values and time.monotonic() > self._due_at["reopen"]:
+        if not self._reader.is_behind and time.monotonic() > self._due_at["reopen"]:
             await self._open_reader(self._reader.offsets)
 
     def _observe(self, values: Sequence[bytes | None]) -> None:

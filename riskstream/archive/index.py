@@ -1,12 +1,15 @@
 """A local index that brings each label together with its event, whichever came first."""
 
 import sqlite3
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from hashlib import blake2b
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from riskstream.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.archive.store import EVENT_KINDS, Archive, Kind
@@ -15,10 +18,11 @@ from riskstream.times import now_us
 
 _FORMAT = 1
 _MAX_BAD_EVENTS = 1_000_000
+_MAX_PARAMETERS = 999
+"""Of one statement, in the oldest SQLite."""
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True, gc=False):
     """An event about which something has been learned."""
 
     key: int
@@ -45,6 +49,7 @@ class LabelIndex:
         file = folder / f"label-index-v{_FORMAT}-{which}.sqlite"
         self._db = sqlite3.connect(file, timeout=30, check_same_thread=False)
         self._db.executescript(Path(__file__).with_name("index.sql").read_text())
+        self._bad: dict[str, tuple[tuple[int, int], list[BadEvent]]] = {}
 
     def new_files(self) -> list[tuple[Kind, str]]:
         (latest,) = self._db.execute("SELECT max(day) FROM files").fetchone()
@@ -66,7 +71,7 @@ class LabelIndex:
             rows = self._archive.read(name, ("key", *LABEL_COLUMNS))
         else:
             rows = self._archive.read(name, event_columns, valid=[True])
-        rows.sort(key=lambda row: row[0])  # In key order, the inserts touch each page once.
+        rows.sort(key=itemgetter(0))  # In key order, the inserts touch each page once.
         with self._db as db:
             added = db.execute(
                 "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?)", [name, _day(name)]
@@ -74,15 +79,17 @@ class LabelIndex:
             if not added.rowcount:
                 return
             if kind == "labels":
-                db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                _for_rows(db, "INSERT INTO labels {}", rows)
                 other, declined = "events", []
             else:
                 events = [(key, added.lastrowid, time, declined) for key, _, time, declined in rows]
-                db.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", events)
+                _for_rows(db, "INSERT OR IGNORE INTO events {}", events)
                 other, declined = "labels", [row[:2] for row in rows if row[3]]
-            db.executemany("INSERT OR IGNORE INTO pending VALUES (?, ?)", declined)
-            db.executemany(
-                f"INSERT OR IGNORE INTO pending SELECT key, ?2 FROM {other} WHERE key = ?1",
+            _for_rows(db, "INSERT OR IGNORE INTO pending {}", declined)
+            _for_rows(
+                db,
+                "INSERT OR IGNORE INTO pending SELECT * FROM ({}) "
+                f"WHERE EXISTS (SELECT 1 FROM {other} WHERE key = column1)",
                 [row[:2] for row in rows],
             )
 
@@ -105,9 +112,10 @@ class LabelIndex:
 
     def settle(self, cases: list[Case]) -> None:
         with self._db as db:
-            db.executemany("DELETE FROM pending WHERE key = ?", [(case.key,) for case in cases])
-            rows = [(case.key, case.flow, now_us()) for case in cases]
-            db.executemany("INSERT OR REPLACE INTO settled VALUES (?, ?, ?)", rows)
+            _for_rows(db, "DELETE FROM pending WHERE key IN ({})", [(case.key,) for case in cases])
+            now = now_us()
+            rows = [(case.key, case.flow, now) for case in cases]
+            _for_rows(db, "INSERT OR REPLACE INTO settled {}", rows)
 
     def unsettle(self, from_us: float) -> None:
         with self._db as db:
@@ -127,15 +135,29 @@ class LabelIndex:
 
     def bad_events(self, flow: str) -> list[BadEvent]:
         """The latest, if there are too many."""
+        version = self._db.execute("PRAGMA data_version").fetchone()[0], self._db.total_changes
+        if flow in self._bad and self._bad[flow][0] == version:
+            return self._bad[flow][1]
         rows = self._db.execute(
             "SELECT time, model, score, outcome, went_through, owner FROM bad_events "
             "WHERE flow = ? ORDER BY time DESC LIMIT ?",
             [flow, _MAX_BAD_EVENTS],
         )
-        return list(map(BadEvent._make, rows))
+        self._bad[flow] = version, list(map(BadEvent._make, rows))
+        return self._bad[flow][1]
 
     def close(self) -> None:
         self._db.close()
+
+
+def _for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Puts the rows in place of `{}`. `executemany` would hand over the GIL for each of them."""
+    width = len(rows[0]) if rows else 1
+    marks, step = f"({', '.join('?' * width)})", min(_MAX_PARAMETERS // width, 500)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        values = f"VALUES {', '.join([marks] * len(part))}"
+        db.execute(statement.format(values), list(chain.from_iterable(part)))
 
 
 def _day(name: str) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from riskstream.columns import Column, Numbers, log_losses
+from riskstream.drift.adwin import adwin_class
 from riskstream.drift.episodes import Evidence
 from riskstream.records import Movement
 from riskstream.times import MINUTE
@@ -158,8 +159,6 @@ class LossWatch:
     def _find_rise(self, blocks: _Blocks) -> Rise | None:
         if blocks.bad.sum() < _LEAST_BAD:
             return None
-        from river.drift import ADWIN  # Importing river takes seconds.
-
         size, reference = self.state.block_size, self._reference
         usual = size * max(reference or 0, blocks.losses.sum() / blocks.counts.sum(), _LEAST_LOSS)
         # Capped, a burst on one card weighs as much as a few separate frauds.
@@ -168,7 +167,7 @@ class LossWatch:
         lead_in = 2 * np.diff(np.arange(_LEAD_IN + 1) * size * (reference or 0) // 2)
         fed = series if reference is None else np.concatenate([lead_in, series])
         # Its bound has a term for values within [0, 1]. At this scale only the variance counts.
-        adwin, before = ADWIN(delta=_ADWIN_DELTA, clock=4), 0.0
+        adwin, before = adwin_class()(delta=_ADWIN_DELTA, clock=4), 0.0
         for end, value in enumerate((fed * 100 / usual).tolist(), len(series) - len(fed) + 1):
             adwin.update(value)
             if adwin.drift_detected and adwin.estimation > before and end > 0:

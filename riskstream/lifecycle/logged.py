@@ -1,8 +1,11 @@
 """Audit records as columns: what was decided, on the features that it was decided on."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
+from itertools import chain
+from operator import itemgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -78,12 +81,10 @@ class Logged:
     def of(cls, flow: Flow, records: Sequence[Record]) -> "Logged":
         decisions = [record.decision for record in records]
         given, computed = [r.event for r in records], [r.features for r in records]
-        columns = {
-            name: _column(
-                [r.get(name) for r in (computed if name in flow.computed else given)], t.kind
-            )
-            for name, t in flow.terms.items()
-        }
+        kinds = {name: term.kind for name, term in flow.terms.items()}
+        found = _columns(given, {n: k for n, k in kinds.items() if n not in flow.computed})
+        found |= _columns(computed, {n: k for n, k in kinds.items() if n in flow.computed})
+        columns = {name: found[name] for name in kinds}
         return cls(
             Events([d.event_id for d in decisions], columns),
             np.round([(d.event_time or d.decided_at).timestamp() * 1e6 for d in decisions]),
@@ -117,6 +118,20 @@ class Logged:
     @property
     def _arrays(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)[1:]]
+
+
+def _columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[str, Column]:
+    """Numbers are read a row at a time, unless some row lacks one or has a text in its place."""
+    names = [name for name, kind in kinds.items() if not kind.is_text and kind is not Kind.TIME]
+    columns: dict[str, Column] = {}
+    if len(names) > 1:
+        with suppress(KeyError, ValueError):
+            values = chain.from_iterable(map(itemgetter(*names), rows))
+            numbers = np.fromiter(values, np.float64, len(rows) * len(names))
+            columns.update(zip(names, numbers.reshape(-1, len(names)).T.copy(), strict=True))
+    for name in kinds.keys() - columns.keys():
+        columns[name] = _column([row.get(name) for row in rows], kinds[name])
+    return columns
 
 
 def _column(values: list[Value], kind: Kind) -> Column:

@@ -6,7 +6,6 @@ from zlib import crc32
 import msgspec
 import numpy as np
 from msgspec import Struct
-from scipy.special import betainc
 
 from riskstream.archive.index import BadEvent
 from riskstream.lifecycle.judges import Judge, decline_bounds
@@ -115,4 +114,6 @@ def chance_worse(own: int, events: int, other: int, other_events: int, by: float
     """
     prior_events = (events + other_events) / (own + other + 1)
     exposure, other_exposure = by * (events + prior_events), other_events + prior_events
+    from scipy.special import betainc  # Large, and only a trial needs it.
+
     return float(1 - betainc(own + 1, other + 1, exposure / (exposure + other_exposure)))

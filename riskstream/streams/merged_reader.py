@@ -1,7 +1,9 @@
 """Reading all of a topic's partitions as one stream, from offsets that the caller keeps."""
 
+import asyncio
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
@@ -10,7 +12,15 @@ from riskstream.errors import ServiceError
 from riskstream.streams.admin import TIMEOUT_S, end_offsets, kafka_errors
 from riskstream.streams.reader import reader_settings
 
-_BATCH, _MAX_HELD = 5000, 50_000
+_BATCH, _MAX_HELD = 1000, 50_000
+_TURN_S, _REFILL_S = 2, 0.02
+_SETTINGS = {
+    "max.partition.fetch.bytes": 128 * 1024,
+    "queued.max.messages.kbytes": 4 * 1024,
+    # No one waits for these readers, so the broker need not answer them for every record.
+    "fetch.min.bytes": 128 * 1024,
+    "fetch.wait.max.ms": 300,
+}
 
 
 class MergedReader:
@@ -21,9 +31,8 @@ class MergedReader:
         self.offsets = dict(offsets)
         """Where to go on from, after what has been returned."""
         self._held: list[deque[tuple[int, int, bytes | None]]] = [deque() for _ in partitions]
-        self._unfinished = set(partitions)
-        limits = {"max.partition.fetch.bytes": 128 * 1024, "queued.max.messages.kbytes": 16 * 1024}
-        self._consumer = Consumer(reader_settings(address) | limits)
+        self._topic, self._unfinished = topic, set(partitions)
+        self._consumer = Consumer(reader_settings(address) | _SETTINGS)
         self._consumer.assign(
             [TopicPartition(topic, n, offsets.get(n, OFFSET_BEGINNING)) for n in partitions]
         )
@@ -32,14 +41,26 @@ class MergedReader:
     def is_behind(self) -> bool:
         return bool(self._unfinished) or any(self._held)
 
+    async def batches(self) -> AsyncIterator[list[bytes | None]]:
+        """What has arrived, for a short turn. In a backlog it waits for the next fetch."""
+        until, is_backlog = time.monotonic() + _TURN_S, False
+        while time.monotonic() < until:
+            if values := self.poll():
+                is_backlog |= len(values) >= _BATCH
+                yield values
+            if not self.is_behind or not (values or is_backlog):
+                return
+            await asyncio.sleep(0 if values else _REFILL_S)
+
     def poll(self) -> list[bytes | None]:
         """It never waits."""
-        self._fetch()
-        is_full = sum(map(len, self._held)) >= _MAX_HELD
+        if sum(map(len, self._held)) < _BATCH:
+            self._fetch()  # A partition that had finished may have more.
         values: list[bytes | None] = []
-        while len(values) < _BATCH and any(self._held):
-            if not is_full and not all(self._held[n] for n in self._unfinished):
-                break  # That partition's next message may be the earliest.
+        while len(values) < _BATCH:
+            while not self._knows_the_earliest():
+                if not self._fetch() and not self._knows_the_earliest():
+                    return values
             until_ms = min(queue[0][0] for queue in self._held if queue)
             for partition, queue in enumerate(self._held):
                 while queue and queue[0][0] <= until_ms:
@@ -51,20 +72,35 @@ class MergedReader:
     def close(self) -> None:
         self._consumer.close()
 
-    def _fetch(self) -> None:
-        while sum(map(len, self._held)) < _MAX_HELD and (
-            found := self._consumer.consume(_BATCH, 0)
-        ):
-            for message in found:
-                partition, error = message.partition() or 0, message.error()
-                if error and error.code() != KafkaError._PARTITION_EOF:
-                    raise ServiceError("Kafka", self._address, error.str())
-                if error:
-                    self._unfinished.discard(partition)
-                else:
-                    self._unfinished.add(partition)
-                    entry = message.timestamp()[1], message.offset() or 0, message.value()
-                    self._held[partition].append(entry)
+    def _knows_the_earliest(self) -> bool:
+        """An unfinished partition's next message may be earlier than all that are held."""
+        if all(self._held[n] for n in self._unfinished):
+            return any(self._held)
+        return sum(map(len, self._held)) >= _MAX_HELD
+
+    def _fetch(self) -> bool:
+        found = self._consumer.consume(_BATCH, 0)
+        for message in found:
+            partition, error = message.partition() or 0, message.error()
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise ServiceError("Kafka", self._address, error.str())
+            if error:
+                self._unfinished.discard(partition)
+            else:
+                self._unfinished.add(partition)
+                entry = message.timestamp()[1], message.offset() or 0, message.value()
+                self._held[partition].append(entry)
+        if len(found) < _BATCH:
+            self._note_ends()
+        return bool(found)
+
+    def _note_ends(self) -> None:
+        """librdkafka reports an end only in a fetch that brings nothing from that partition."""
+        wanted = [TopicPartition(self._topic, n) for n in self._unfinished]
+        for place in self._consumer.position(wanted) if wanted else ():
+            ends = self._consumer.get_watermark_offsets(place, cached=True)
+            if ends and 0 <= ends[1] <= place.offset:
+                self._unfinished.discard(place.partition)
 
 
 def offsets_at(address: str, topic: str, time_us: int) -> dict[int, int]:
