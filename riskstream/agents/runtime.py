@@ -1,8 +1,11 @@
 """Keeping a long-running process small, and its threads few."""
 
+import asyncio
 import os
 import sys
 from importlib.abc import MetaPathFinder
+
+import uvloop
 
 _UNUSED = ("pandas", "sklearn")
 """XGBoost and Arrow import these if they can, which takes 100 MB and stalls the first batch."""
@@ -14,8 +17,11 @@ class _Refusing(MetaPathFinder):
             raise ModuleNotFoundError(f"a worker does without {name}", name=name)
 
 
-def keep_lean(is_deciding: bool) -> None:
+def keep_lean() -> None:
     """It must run before numpy is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if is_deciding:
-        sys.meta_path.insert(0, _Refusing())
+    # These two keep freed memory from piling up. The second takes effect in child processes.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("MALLOC_ARENA_MAX", "2")
+    sys.meta_path.insert(0, _Refusing())
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # Also for Faust's threads.

@@ -107,15 +107,13 @@ def worker(
 
     if with_parent and os.getpgid(0) != os.getpid():
         os.setpgid(0, 0)  # Ctrl-C is for the parent, which then stops this in good order.
-    keep_lean(is_deciding=only != "archive")  # Before the libraries load.
-    import uvloop
-
+    keep_lean()  # Before the libraries load.
     from riskstream.agents.worker import run_worker
     from riskstream.project.loader import load_project
 
     project = load_project(context.obj)
     start_logging(verbose)
-    uvloop.run(run_worker(project, only, heartbeat_file, with_parent))
+    asyncio.run(run_worker(project, only, heartbeat_file, with_parent))
 
 
 def send(

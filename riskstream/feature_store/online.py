@@ -22,7 +22,7 @@ from riskstream.readers.events import Events
 from riskstream.readers.labels import Marks
 
 MAX_BATCH = MAX_ENTITIES
-_MARKED_AT_ONCE = 50
+_MARKED_AT_ONCE = 20
 """Few, since Redis serves no payment while it rewrites their logs."""
 _SCRIPT = Script(Path(__file__).with_name("windows.lua"))
 _GIVEN = np.dtype(ROW.descr[:3])

@@ -45,7 +45,7 @@ def answer(
     rulings = [claims.decided.get(digest) or own[digest] for digest in events.digests]
     fresh = own.keys() - claims.decided.keys()
     sent = format_times(parsed.sent_us[rows])
-    answers = Answers()
+    answers, audits = Answers(), list[Output]()
     rendered = render(flow, events, rulings, contexts, recorded=True)
     for (decision, fields, features), digest, ruling, message, sent_at in zip(
         rendered, events.digests, rulings, messages, sent, strict=True
@@ -65,7 +65,8 @@ def answer(
         )
         fresh.discard(digest)
         answers.outputs.append((topics["decisions"], key, _encode(decision)))
-        answers.outputs.append((topics["audit"], key, _encode(audit)))
+        audits.append((topics["audit"], key, _encode(audit)))
+    answers.outputs += audits  # Last, as nobody waits for them.
     conflict = msgspec.structs.replace(CONFLICT, field=flow.message_id.origins[0].path)
     conflicts = [
         Rejection(parsed.messages[row], parsed.events.ids[row], conflict)

@@ -36,6 +36,8 @@ class Events:
     def take(self, rows: Sequence[int] | Integers) -> "Events":
         rows = np.asarray(rows, np.int64)
         places = rows.tolist()
+        if len(places) == len(self) and places == list(range(len(self))):
+            return self
         return Events(
             list(map(self.ids.__getitem__, places)),
             {name: column[rows] for name, column in self.columns.items()},

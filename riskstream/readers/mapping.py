@@ -96,6 +96,10 @@ def map_fields(documents: Sequence[Document], fields: Iterable[Field], project: 
 def _read_field(
     documents: Sequence[Document], field: Field, project: Project, mapped: Mapped
 ) -> Column:
+    if len(field.origins) == 1 and not (origin := field.origins[0]).minor_units:
+        part, faults = read_column(pick(documents, origin.path), field, origin, project)
+        mapped.faults = faults | mapped.faults
+        return part
     column: Column = np.full(len(documents), None if field.kind.is_text else np.nan)
     rows = np.arange(len(documents))
     for origin in field.origins:

@@ -27,6 +27,7 @@ from riskstream.times import to_us
 MAX_TEXT_LENGTH = 256
 MAX_NUMBER = 1e30
 """Models compute in 32-bit floats, which end near 3e38."""
+_WORTH_ARROW = 32
 _LEAST_CARD = 1e13
 """Cards of 13 digits are no longer issued, and sums of money can be that long."""
 _NULL_WORDS = frozenset({"", "null", "NULL", "nan", "NaN", "n/a", "N/A", "#N/A", "\\N", "<NA>"})
@@ -222,13 +223,14 @@ def _read_if_plain(
             tokens = dict(zip(distinct, map(project.hash_card, distinct), strict=True))
             words = list(map(tokens.__getitem__, words))
         return texts(words)
+    is_many = len(values) > _WORTH_ARROW
     with suppress(OverflowError, pa.ArrowException):
         if field.type == "number" and (types == {str} or types <= {int, float, type(None)}):
             plain = pa.array(values).cast(pa.float64()) if types == {str} else values
             numbers: Numbers = np.array(plain, np.float64)
             if (np.abs(numbers) <= MAX_NUMBER).sum() + values.count(None) == len(values):
                 return numbers
-        if field.type == "time" and types == {str} and not origin.time_format:
+        if field.type == "time" and types == {str} and not origin.time_format and is_many:
             has_zone = project.zone is not UTC or _ZONE.search(values[0])
             moments = pa.array(values).cast(pa.timestamp("us", "UTC" if has_zone else None))
             times_us: Numbers = np.array(moments.cast(pa.int64()), np.float64)

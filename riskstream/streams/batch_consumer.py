@@ -142,7 +142,7 @@ class BatchConsumer(driver.Consumer):
         if self.backlog and not low and not self._is_void:
             return
         timeout_s = 0 if self.backlog else 0.25
-        membership, parts = await self._thread.call_thread(self._thread.fetch, low, timeout_s)
+        membership, parts = await self._thread.fetch(low, timeout_s)
         if self.failure:
             raise self.failure
         # A new assignment starts from the committed offsets. That is the only time at which

@@ -19,6 +19,7 @@ from riskstream.streams.backlog import Membership, Offsets
 _FETCH_WAIT_MS = 15
 """A fetch for idle partitions holds up the next one for busy partitions by at most this."""
 _LEISURE_MS, _LEISURE_BYTES = 200, 128 * 1024
+_FEW = 200
 _COMMIT_TIMEOUT_S = 3
 StartOffsets = Callable[[Sequence[int]], Future[Offsets | None]]
 
@@ -49,6 +50,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     heartbeat_at = 0.0
     """When the group's coordinator last answered, on the monotonic clock."""
     _assignment: Any = None
+    _paused: Sequence[Any] = ()
     _membership: Membership | None = None
 
     def _create_worker_consumer(self, transport: Any) -> Any:
@@ -97,12 +99,22 @@ class FetchThread(driver.AIOKafkaConsumerThread):
         self, partitions: set[TopicPartition], timeout_s: float
     ) -> tuple[Membership | None, list[Fetched]]:
         """The membership that is in force, and what has arrived for its partitions."""
+        # Past Faust's own queue of calls, which costs as much as the fetch.
+        work = asyncio.run_coroutine_threadsafe(
+            self._fetch(partitions, timeout_s), self.thread_loop
+        )
+        return await asyncio.wrap_future(work)
+
+    async def _fetch(
+        self, partitions: set[TopicPartition], timeout_s: float
+    ) -> tuple[Membership | None, list[Fetched]]:
         consumer = self._ensure_consumer()
         state, coordinator = consumer._subscription, consumer._coordinator
         held = self._membership
         if held and held.is_void and not held.failure and not state.reassignment_in_progress:  # noqa: SIM102
             if state.subscription.assignment is self._assignment:
                 coordinator.request_rejoin()
+        self._resume()
         with state.fetch_context():
             records = await consumer._fetcher.fetched_records(partitions, timeout_s)
         # Nothing is awaited from here on, so the records and the positions belong together.
@@ -117,11 +129,22 @@ class FetchThread(driver.AIOKafkaConsumerThread):
                 # The generation may then be the next one's, or -1, which the broker never fences.
                 is_void=state.reassignment_in_progress or coordinator.generation < 0,
             )
+        if self.is_prompt and 0 < sum(map(len, records.values())) < _FEW:
+            # Fetched ahead, the next records would be those that came first, and the ones
+            # after them would wait for two batches instead of one.
+            self._paused = [assignment.state_value(tp) for tp in assignment.tps]
+            for partition in self._paused:
+                partition.pause()
         return self._membership, [
             Fetched(tp.partition, records.get(tp, []), at.position, at.lso, at.timestamp)
             for tp in assignment.tps
             if (at := assignment.state_value(tp)).has_valid_position
         ]
+
+    def _resume(self) -> None:
+        for partition in self._paused:
+            partition.resume()
+        self._paused = ()
 
     async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
         try:  # aiokafka would retry for as long as the broker is away.
