@@ -7,7 +7,6 @@ would compete with every decision, and their crash would stop them.
 import asyncio
 import gc
 import logging
-import os
 import signal
 import sys
 import time
@@ -21,6 +20,7 @@ from aiokafka.errors import KafkaError
 
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.assembly import Chore, archiving_agents, deciding_agents
+from riskstream.agents.runtime import lower_priority
 from riskstream.errors import RiskstreamError
 from riskstream.project.model import Project
 from riskstream.streams.batch_consumer import has_crashed
@@ -101,10 +101,10 @@ async def _run_archiver(project: Project, stopped: asyncio.Task[Literal[True]]) 
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "riskstream", *arguments),
         stdin=asyncio.subprocess.PIPE,
+        start_new_session=True,
     )
     try:
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, child.pid, min(os.nice(0) + 10, 19))
+        lower_priority(child.pid)
         ended = asyncio.create_task(child.wait())
         await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
         assert child.stdin

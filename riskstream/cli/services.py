@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import sys
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -105,8 +104,6 @@ def worker(
     """Decide every flow's events until stopped. Run several to share the load."""
     from riskstream.agents.runtime import keep_lean
 
-    if with_parent and os.getpgid(0) != os.getpid():
-        os.setpgid(0, 0)  # Ctrl-C is for the parent, which then stops this in good order.
     keep_lean()  # Before the libraries load.
     from riskstream.agents.worker import run_worker
     from riskstream.project.loader import load_project

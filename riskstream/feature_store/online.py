@@ -1,7 +1,9 @@
 """Windows in Redis. A script keeps the logs and returns what a batch needs; sums are made here."""
 
+import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -22,6 +24,8 @@ from riskstream.readers.events import Events
 from riskstream.readers.labels import Marks
 
 MAX_BATCH = MAX_ENTITIES
+TakeTurn = Callable[[Sequence[str]], AbstractAsyncContextManager[object]]
+_IN_ONE_TRIP = 100
 _MARKED_AT_ONCE = 20
 """Few, since Redis serves no payment while it rewrites their logs."""
 _SCRIPT = Script(Path(__file__).with_name("windows.lua"))
@@ -53,29 +57,38 @@ class OnlineWindows:
         self._scanners = {s: scanning.Scanner(ws, maturity_us) for s, ws in flow.windows.items()}
         self._jobs = {series: self._job(series) for series in flow.windows}
 
-    async def update(self, events: Events) -> dict[str, Numbers]:
+    async def update(self, events: Events, turn: TakeTurn = nullcontext) -> dict[str, Numbers]:
         """Counts the events, unless they have been counted, and returns their windows.
 
         The events' ids must differ. One that is given again gets the windows it got before.
+        `turn` is held for each series while they are counted into it.
         """
         results = {
             s: np.full((len(ws), len(events)), np.nan) for s, ws in self._flow.windows.items()
         }
-        may_scan = scanning.KERNEL is not None
-        calls = [call for s in results for call in self._event_calls(s, events, may_scan)]
-        while calls:  # A second round trip is rare: it opens a busy entity's summaries.
-            replies, asked, calls = await self._run("update", calls, read=True), calls, []
-            for series, values in results.items():
-                own = [
-                    pair for pair in zip(asked, replies, strict=True) if pair[0].series is series
-                ]
-                calls += self._scan([pair for pair in own if pair[0].is_scanned], events, values)
-                calls += self._aggregate([pair for pair in own if not pair[0].is_scanned], values)
+        if len(events) <= _IN_ONE_TRIP:
+            await self._update(events, results, turn)
+        else:  # Apart, so that Redis counts one series while another's reply is on its way.
+            await asyncio.gather(*(self._update(events, {s: v}, turn) for s, v in results.items()))
         return {
             window.name: column
             for series, values in results.items()
             for window, column in zip(self._flow.windows[series], values, strict=True)
         }
+
+    async def _update(self, events: Events, results: dict[Series, Numbers], turn: TakeTurn) -> None:
+        may_scan = scanning.KERNEL is not None
+        calls = [call for s in results for call in self._event_calls(s, events, may_scan)]
+        async with turn([series.id for series in results]):
+            replies = await self._run("update", calls, read=True)
+        while calls:
+            answered, calls = list(zip(calls, replies, strict=True)), []
+            for series, values in results.items():
+                own = [pair for pair in answered if pair[0].series is series]
+                calls += self._scan([pair for pair in own if pair[0].is_scanned], events, values)
+                calls += self._aggregate([pair for pair in own if not pair[0].is_scanned], values)
+            if calls:  # This is rare: it opens a busy entity's summaries.
+                replies = await self._run("update", calls, read=True)
 
     async def add(self, events: Events) -> None:
         """Counts the events without reading their windows."""

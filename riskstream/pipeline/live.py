@@ -80,14 +80,14 @@ class LivePipeline:
         watch.timings.parse_ms = watch.lap()
         # 2. Claim each id, so that a conflicting reuse never reaches a window.
         batch = _Batch(setup, parsed, claims_of(setup.project, setup.flow, parsed.events), watch)
-        async with turn.at("claim"):
+        async with turn.at(["claim"]):
             await turn.after_any_with(parsed.events.digests)
             claims = await self._claim(batch)
         watch.timings.claim_ms = watch.lap()
         # 3. Count the events into the windows, in the order in which they came.
         valid = [row for row in claims.undecided if row not in parsed.invalid]
-        async with turn.at("windows"):
-            counted = await self._with_windows(batch, valid) if valid else None
+        counted = await self._with_windows(batch, valid, turn) if valid else None
+        await turn.skip_rest_of([series.id for series in setup.flow.windows])
         # 4. Score them and apply the policy.
         rulings = await self._decide(batch, claims.undecided, counted)
         # 5. Commit. If another worker was first, its ruling is the one to publish.
@@ -149,13 +149,17 @@ class LivePipeline:
             ruling.late = due_us[row] < ruling.decided_us
         return rulings
 
-    async def _with_windows(self, batch: _Batch, rows: list[int]) -> tuple[Events, Mask]:
+    async def _with_windows(
+        self, batch: _Batch, rows: list[int], turn: Turn
+    ) -> tuple[Events, Mask]:
         flow, events = batch.setup.flow, batch.parsed.events.take(rows)
         if not flow.windows:
             return batch.setup.enricher.after_windows(events, {}), np.ones(len(rows), bool)
 
         async def update() -> tuple[dict[str, Numbers], bool]:
-            return await asyncio.gather(self._windows.update(events), self._integrity.is_whole())
+            return await asyncio.gather(
+                self._windows.update(events, turn.at), self._integrity.is_whole()
+            )
 
         found = await self._on_redis(batch, update, _READING_SHARE)
         names = (window.name for windows in flow.windows.values() for window in windows)

@@ -21,12 +21,17 @@ class Turn:
         self._passed: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
     @asynccontextmanager
-    async def at(self, step: str) -> AsyncIterator[None]:
-        """Batches take this step one at a time, in order."""
-        if self._ahead:
+    async def at(self, steps: Sequence[str]) -> AsyncIterator[None]:
+        """Batches take each of these steps one at a time, in order."""
+        for step in steps if self._ahead else ():
             await self._ahead[-1]._passed[step].wait()
         yield
-        self._passed[step].set()
+        for step in steps:
+            self._passed[step].set()
+
+    async def skip_rest_of(self, steps: Sequence[str]) -> None:
+        async with self.at(steps):
+            pass
 
     async def after_any_with(self, ids: Iterable[bytes]) -> None:
         """A repeat must find its first decision, also when only this worker knows of that."""

@@ -92,6 +92,8 @@ def _prepare_redis(folder: Path, ports: Ports) -> Launch:
             str(downloads.redis_server()),
             *("--bind", HOST, "--port", str(ports["client"]), "--dir", str(folder)),
             *("--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"),
+            # Rewriting its log takes a core for seconds, and hashes do not compress.
+            *("--auto-aof-rewrite-min-size", "512mb", "--rdbcompression", "no"),
         ]
     )
 

@@ -49,7 +49,7 @@ def test_ordered_steps_and_results_keep_their_order_however_long_each_wait_is(se
         begun.add(turn)
         open_at_once.append(len(begun))
         await dawdle()
-        async with turn.at("count"):
+        async with turn.at(["count"]):
             await dawdle()
             counted.extend(batch)
         await dawdle()
@@ -65,7 +65,7 @@ def test_no_batch_is_counted_after_an_earlier_one_failed_to_be():
     counted = []
 
     async def work(batch, turn):
-        async with turn.at("count"):
+        async with turn.at(["count"]):
             if 4 in batch:
                 raise ConnectionError
             counted.extend(batch)
