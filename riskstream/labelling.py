@@ -27,7 +27,7 @@ from riskstream.readers.labels import BAD, Versions
 from riskstream.readers.mapping import Document, map_fields
 
 log = logging.getLogger(__name__)
-_CASES_AT_ONCE = 20_000
+_CASES_AT_ONCE = 10_000
 
 
 class _Archived(msgspec.Struct):

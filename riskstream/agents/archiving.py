@@ -20,7 +20,7 @@ from riskstream.records import Fault
 from riskstream.streams.publisher import Publisher
 
 _FILE_ROWS, _FILE_BYTES = 20_000, 16 * 2**20
-_FETCH_BYTES = 256 * 1024
+_FETCH_BYTES = 128 * 1024
 """For each partition. Unpacked into records, a fetch is many times as large."""
 _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]

@@ -22,9 +22,10 @@ class _Refusing(MetaPathFinder):
 def keep_lean() -> None:
     """It must run before numpy is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # These two keep freed memory from piling up. The second takes effect in child processes.
+    # These keep freed memory from piling up. The last two take effect in child processes.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))
     sys.meta_path.insert(0, _Refusing())
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # Also for Faust's threads.
 
