@@ -17,6 +17,7 @@ from benchmarks.speed.processes import family_cpu_s
 from benchmarks.speed.workshop import Workshop
 from riskstream.capacity.probe import poisson_times
 from riskstream.inference.triton import BULK_SUFFIX
+from riskstream.priority import lower_priority
 from riskstream.telemetry import note
 
 _QUIET_RATE, _BURST_RATE, _LEAD_IN_S = 200, 1500, 1
@@ -67,9 +68,11 @@ def _burst(
     note("Burst: starting a retraining and bulk scoring")
     with (
         closing(InferenceServerClient(deployment.triton)) as triton,
-        # The worker's own command for it, which lowers its priority itself.
-        deployment.command("models", "retrain", FLOW, "--cause=a benchmark asked") as retraining,
+        deployment.command(
+            "models", "retrain", FLOW, "--cause=a benchmark asked", start_new_session=True
+        ) as retraining,
     ):
+        lower_priority(retraining.process.pid)  # As it inherits when a worker starts it.
         retraining.wait_until("beginning to train", is_training)
         retraining.process.suspend()  # Or it would finish while bulk scoring reads its file.
         with deployment.command(*scoring) as bulk:

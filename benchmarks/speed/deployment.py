@@ -45,8 +45,10 @@ class Deployment:
         self.admin, self._jobs = connect(self.kafka), 0
         self._partitions: dict[str, list[int]] = {}
 
-    def command(self, *arguments: object, patience_s: float = 0) -> AbstractContextManager[Running]:
-        launch = partial(start, self.folder, *arguments)
+    def command(
+        self, *arguments: object, patience_s: float = 0, **options: Any
+    ) -> AbstractContextManager[Running]:
+        launch = partial(start, self.folder, *arguments, **options)
         return running(str(arguments[0]), self.folder, launch, patience_s)
 
     def worker(self) -> AbstractContextManager[Running]:

@@ -1,11 +1,9 @@
-"""Keeping a long-running process small, its threads few, and background work out of its way."""
+"""Keeping a long-running process small, and its threads few."""
 
 import asyncio
 import os
 import sys
-from contextlib import suppress
 from importlib.abc import MetaPathFinder
-from pathlib import Path
 
 import uvloop
 
@@ -28,15 +26,3 @@ def keep_lean() -> None:
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))
     sys.meta_path.insert(0, _Refusing())
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # Also for Faust's threads.
-
-
-def lower_priority(pid: int) -> None:
-    """The process must lead a session of its own.
-
-    Linux may share the cores between sessions first. A process's own priority would then count
-    against its parent only, and not against Redis or Kafka on the same machine.
-    """
-    nice = min(os.nice(0) + 10, 19)
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, nice)
-        Path(f"/proc/{pid}/autogroup").write_text(str(nice))

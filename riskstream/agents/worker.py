@@ -20,8 +20,8 @@ from aiokafka.errors import KafkaError
 
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.assembly import Chore, archiving_agents, deciding_agents
-from riskstream.agents.runtime import lower_priority
 from riskstream.errors import RiskstreamError
+from riskstream.priority import lower_priority
 from riskstream.project.model import Project
 from riskstream.streams.batch_consumer import has_crashed
 from riskstream.streams.watchdog import Watchdog

@@ -1,9 +1,7 @@
 """The commands that work on files."""
 
 import asyncio
-import os
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -23,6 +21,7 @@ from riskstream.cli.options import (
     period,
 )
 from riskstream.errors import InputError, suggest
+from riskstream.priority import give_way
 from riskstream.telemetry import note
 
 if TYPE_CHECKING:
@@ -213,7 +212,7 @@ def score(
 ) -> None:
     """Decide every event of a file, as a worker would. Earlier rows still warm the windows."""
     if on_triton:
-        _give_way()
+        give_way()
     import msgspec
     import pyarrow as pa
 
@@ -234,14 +233,6 @@ def score(
     with closing(decide_events(project, flow, model, events, triton)) as batches:
         tables = (pa.Table.from_pylist(msgspec.to_builtins(b), DECISION_SCHEMA) for b in batches)
         write_tables(tables, DECISION_SCHEMA, output, form)
-
-
-def _give_way() -> None:
-    """To workers on the same machine. On Linux it holds only for threads that start later."""
-    os.nice(19)
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def _answering_triton(project: "Project") -> str:

@@ -1,6 +1,5 @@
 """`models`: looking at a flow's versions, and moving them."""
 
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ import typer
 
 from riskstream.cli.options import AsJson, FlowName, login, open_flow
 from riskstream.errors import InputError
+from riskstream.priority import give_way
 
 if TYPE_CHECKING:
     from riskstream.project.model import Flow, Project
@@ -50,7 +50,7 @@ def retrain(
     as_json: AsJson = False,
 ) -> None:
     """Train a challenger on the archive. If it passes the gate, it runs in shadow."""
-    os.nice(19)
+    give_way()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the journal hears of it.
     from riskstream.lifecycle import retraining
     from riskstream.registry.rollout import AUTOMATION
