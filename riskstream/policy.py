@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from riskstream.columns import Columns, Integers, Mask, Numbers
 from riskstream.expressions.compiler import compile_expression
 from riskstream.expressions.values import ExpressionError, Kind, Scope
+from riskstream.lending.offers import NO_OBSTACLE, TOO_DEAR, Quotes, quote
 from riskstream.privacy import hash_card_numbers
 from riskstream.project.features import digest
 from riskstream.project.model import Derived, Flow, Project
@@ -31,6 +33,9 @@ class Judgement:
     """Whether the score counted against an event that was not approved."""
     explorable: Mask
     """The events that the score alone would decline, and that exploration may let through."""
+    quotes: Quotes | None = None
+    unpriced: Mask | None = None
+    """The applications that would have been approved, if an offer had fitted the limits."""
 
 
 class Policy:
@@ -55,6 +60,7 @@ class Policy:
             flow.exploration,
             self._project.zone,
             *((name, term.definition) for name, term in flow.terms.items()),
+            *([msgspec.json.encode(flow.lending)] if flow.lending else []),
         )
 
     def stored(self) -> StoredPolicy:
@@ -73,6 +79,7 @@ class Policy:
             terms={n: (term.kind.name.lower(), term.definition) for n, term in flow.terms.items()},
             card_key=hash_card.key_id,
             cards=self._card_tokens(),
+            lending=flow.lending,
         )
 
     def _card_tokens(self) -> dict[str, str]:
@@ -145,7 +152,15 @@ class Policy:
             for row in np.flatnonzero(explorable).tolist():
                 if self._lot(columns, row) < exploration.share:
                     outcomes[row] = from_rules[row]
-        return Judgement(outcomes, fired, failed, by_score & (outcomes != APPROVE), explorable)
+        by_score &= outcomes != APPROVE
+        if not (pricing := self._flow.lending and self._flow.lending.pricing):
+            return Judgement(outcomes, fired, failed, by_score, explorable)
+        # Hard limits come last, so that not even an approve rule gets past them.
+        quotes = quote(pricing, columns, scores)
+        unpriced = (outcomes == APPROVE) & (quotes.obstacles != NO_OBSTACLE) & ~np.isnan(scores)
+        outcomes[unpriced] = OUTCOMES.index(pricing.otherwise)
+        by_score |= unpriced & (quotes.obstacles == TOO_DEAR)
+        return Judgement(outcomes, fired, failed, by_score, explorable, quotes, unpriced)
 
     def _lot(self, columns: Columns, row: int) -> float:
         """From 0 to 1, by card and day: a retry does not help, and it takes the key to tell."""

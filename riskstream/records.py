@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 Outcome = Literal["approve", "challenge", "review", "decline"]
 OUTCOMES: tuple[Outcome, ...] = ("approve", "challenge", "review", "decline")
@@ -28,6 +28,20 @@ class Reason(Struct, gc=False):
     contribution: Annotated[
         float | None, _about("The input's TreeSHAP value, in log-odds. Null for a rule.")
     ] = None
+    kind: Annotated[str, _about("Only for applications: credit, or fraud.")] | UnsetType = UNSET
+
+
+class Offer(Struct, kw_only=True, gc=False):
+    """A loan with equal monthly instalments, in the project's currency."""
+
+    limit: Annotated[float, _about("The amount that is offered.")]
+    term_months: int
+    apr: Annotated[float, _about("Twelve times the monthly rate, as a fraction.")]
+    instalment: float
+    expected_loss: Annotated[float, _about("The part of the APR that pays for defaults.")]
+    at_min_apr: Annotated[bool, _about("The costs came to less, so the lowest APR applies.")]
+    counter: Annotated[bool, _about("The amount or the term is not what was asked for.")]
+    reasons: Annotated[list[Reason], _about("Why it is a counter-offer.")]
 
 
 class Decision(Struct, kw_only=True, gc=False):
@@ -52,6 +66,9 @@ class Decision(Struct, kw_only=True, gc=False):
     recorded: Annotated[
         bool, _about("False if Redis did not confirm it. The first published stands.")
     ]
+    points: Annotated[int | None, _about("Only for applications.")] | UnsetType = UNSET
+    grade: Annotated[str | None, _about("Only for applications.")] | UnsetType = UNSET
+    offer: Annotated[Offer | None, _about("Only for applications.")] | UnsetType = UNSET
 
 
 class Source(Struct, gc=False):

@@ -238,6 +238,7 @@ def _restored(shell: Flow, project: Project, policy: StoredPolicy, setting: _Set
         thresholds=dict(policy.thresholds),
         on_invalid=policy.on_invalid,
         exploration=exploration,
+        lending=policy.lending,
     )
 
 
@@ -269,6 +270,9 @@ def _differences(
         yield differs("score", d.score, again.score)
     if d.outcome != again.outcome:
         yield differs("outcome", d.outcome, again.outcome)
+    for part in ("points", "grade", "offer"):
+        if (before := getattr(d, part) or None) != (after := getattr(again, part) or None):
+            yield differs(part, before, after)
     if audit.propensity != propensity:
         yield differs("propensity", audit.propensity, propensity)
     if (audit.rules or rules) and (old := _fired(audit.rules)) != (new := _fired(rules)):

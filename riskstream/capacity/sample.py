@@ -1,11 +1,10 @@
 """The events that the load is made of: from a file, from the archive, or made up."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import cast
 
 import msgspec
 import numpy as np
@@ -33,7 +32,7 @@ class Sample:
 
 
 def from_file(project: Project, flow: Flow, file: Path, enrich: Enrich) -> Sample:
-    with closing(cast(Generator[Chunk, None, None], read_chunks(file))) as chunks:
+    with closing(read_chunks(file)) as chunks:
         first = list(islice(chunks, _MOST_ROWS // CHUNK_ROWS))
     return _read(project, flow, first, str(file), enrich)
 

@@ -22,7 +22,7 @@ from riskstream.cli.options import (
 )
 from riskstream.errors import InputError, suggest
 from riskstream.priority import give_way
-from riskstream.telemetry import note
+from riskstream.telemetry import note, warn
 
 if TYPE_CHECKING:
     from riskstream.project.model import Project
@@ -76,17 +76,24 @@ def init(
     choices = Choices(roles, ignore or (), bad or (), good or (), time_format)
     guess = add_flow(context.obj, flow_name, kind, file, choices)
     paths = {role: profile.path for role, profile in guess.roles.items()}
+    for warning in guess.findings.warnings:
+        warn(warning)
     if as_json:
+        said = {
+            "remarks": guess.remarks,
+            "warnings": guess.findings.warnings,
+            "protected": guess.findings.protected,
+        }
         found = {"roles": paths, "fields": {n: type_ for n, (type_, _) in guess.fields.items()}}
         labels = {"bad": guess.bad, "good": guess.good}
-        print_json(found | {"left_out": guess.left_out, "labels": labels, "remarks": guess.remarks})
+        print_json(found | {"left_out": guess.left_out, "labels": labels} | said)
         return
     values = f"bad: {', '.join(guess.bad) or 'none'}; good: {', '.join(guess.good) or 'none'}"
     rows = [
         [path, f"the {role}", values if role == "label" else ""] for role, path in paths.items()
     ]
     for name, (type_, path) in guess.fields.items():
-        remark = "protected: kept out of models" if name in guess.protected else ""
+        remark = "protected: kept out of models" if name in guess.findings.protected else ""
         rows.append([path, type_, remark or (f"named {name}" if name != path else "")])
     print_table(
         ["Column", "Read as", ""], rows + [[p, "left out", w] for p, w in guess.left_out.items()]
@@ -216,7 +223,7 @@ def score(
     import msgspec
     import pyarrow as pa
 
-    from riskstream.cli.output import DECISION_SCHEMA, check_target, output_format, write_tables
+    from riskstream.cli.output import check_target, decision_schema, output_format, write_tables
     from riskstream.registry.versions import Registry
     from riskstream.replay.loading import load_history, with_features
     from riskstream.replay.models import decide_events
@@ -230,9 +237,10 @@ def score(
     history = load_history(project, flow, source, labels)
     rows = history.rows_between(*times)
     events = with_features(project, flow, history).events.take(rows)
+    schema = decision_schema(flow.kind == "credit")
     with closing(decide_events(project, flow, model, events, triton)) as batches:
-        tables = (pa.Table.from_pylist(msgspec.to_builtins(b), DECISION_SCHEMA) for b in batches)
-        write_tables(tables, DECISION_SCHEMA, output, form)
+        tables = (pa.Table.from_pylist(msgspec.to_builtins(b), schema) for b in batches)
+        write_tables(tables, schema, output, form)
 
 
 def _answering_triton(project: "Project") -> str:

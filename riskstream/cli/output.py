@@ -27,27 +27,36 @@ _FORMATS = {
     ".parquet": "parquet",
 }
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![0-9.]*$)")
-_REASON = pa.struct(
-    {
-        "code": pa.string(),
-        "text": pa.string(),
-        "customer_safe": pa.bool_(),
-        "contribution": pa.float64(),
-    }
-)
-DECISION_SCHEMA = pa.schema(
-    {
+_REASON = {
+    "code": pa.string(),
+    "text": pa.string(),
+    "customer_safe": pa.bool_(),
+    "contribution": pa.float64(),
+}
+
+
+def decision_schema(is_credit: bool) -> pa.Schema:
+    reasons = pa.list_(pa.struct(_REASON | ({"kind": pa.string()} if is_credit else {})))
+    columns = {
         "schema": pa.int64(),
         **dict.fromkeys(
             ("decision_id", "flow", "event_id", "event_time", "decided_at"), pa.string()
         ),
         "outcome": pa.string(),
         "score": pa.float64(),
-        "reasons": pa.list_(_REASON),
+        "reasons": reasons,
         **dict.fromkeys(("model", "policy", "tier", "mode"), pa.string()),
         **dict.fromkeys(("late", "recorded"), pa.bool_()),
     }
-)
+    offer = {
+        "limit": pa.float64(),
+        "term_months": pa.int64(),
+        **dict.fromkeys(("apr", "instalment", "expected_loss"), pa.float64()),
+        **dict.fromkeys(("at_min_apr", "counter"), pa.bool_()),
+        "reasons": reasons,
+    }
+    credit = {"points": pa.int64(), "grade": pa.string(), "offer": pa.struct(offer)}
+    return pa.schema(columns | credit if is_credit else columns)
 
 
 def print_json(value: object) -> None:
@@ -126,8 +135,8 @@ def _csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_list(column.type):
-        return [msgspec.json.encode(value).decode() for value in column.to_pylist()]
+    if pa.types.is_nested(column.type):
+        return [v if v is None else msgspec.json.encode(v).decode() for v in column.to_pylist()]
     values: list[Any] = column.cast(pa.string()).to_pylist()
     if not pa.types.is_string(column.type):
         return values

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from riskstream.columns import Column, Numbers
+from riskstream.columns import Column, Numbers, is_missing
 from riskstream.feature_store.tables import TableRows
-from riskstream.project.model import Derived, Flow, Lookup, Project
-from riskstream.readers.events import SENT_AMOUNT, Events
+from riskstream.project.model import Derived, Field, Flow, Lookup, Project, Special
+from riskstream.readers.events import SENT, Events
 from riskstream.records import Fault
 
 
@@ -21,7 +21,9 @@ class Enricher:
         times_us = columns.get("time", np.full(len(events), np.inf))
         faults = self._convert_amount(columns, times_us) if self._flow.converts_amount else {}
         for name, feature in self._flow.features.items():
-            if isinstance(feature, Lookup):
+            if isinstance(feature, Special):
+                _take_out_codes(columns, self._flow.fields[feature.field], name)
+            elif isinstance(feature, Lookup):
                 table = self._tables[feature.table]
                 columns[name] = table.join(columns[feature.key], times_us, feature.column)
             elif isinstance(feature, Derived) and not feature.after_windows:
@@ -43,7 +45,7 @@ class Enricher:
             rate, hint = np.array([rates.get(code) for code in codes], np.float64), "'rates'"
         rate = np.where((codes == home) | (codes == None), 1, rate)  # noqa: E711
         unknown = ~(rate > 0) & ~np.isnan(columns["amount"])
-        columns[SENT_AMOUNT] = columns["amount"]
+        columns[SENT + "amount"] = columns["amount"]
         converted = np.round(columns["amount"] * rate, 6)
         columns["amount"] = np.where(rate == 1, columns["amount"], converted)
         path = self._flow.fields["currency"].origins[0].path
@@ -56,6 +58,14 @@ class Enricher:
             )
             for row in np.flatnonzero(unknown).tolist()
         }
+
+
+def _take_out_codes(columns: dict[str, Column], field: Field, name: str) -> None:
+    sent = columns.setdefault(SENT + field.name, columns[field.name])
+    columns[name] = np.full(len(sent), None)
+    for code, meaning in field.special:
+        columns[name][sent == code] = meaning
+    columns[field.name] = np.where(is_missing(columns[name]), sent, np.nan)
 
 
 def tables_of(project: Project, flow: Flow) -> list[str]:

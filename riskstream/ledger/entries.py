@@ -5,7 +5,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Struct
 
-from riskstream.records import Mode, Outcome, Reason
+from riskstream.records import Mode, Offer, Outcome, Reason
 
 
 class RuleNote(Struct, array_like=True, frozen=True):
@@ -56,4 +56,6 @@ class Ruling(Struct, array_like=True, gc=False):
     propensity: float | None = None
     recorded: bool = True
     reasons: list[Reason] | None = None
-    """Only of a ruling that was restored from its audit record."""
+    """Of an application, and of a ruling that was restored from its audit record."""
+    credit: tuple[int | None, str | None, Offer | None] | None = None
+    """An application's points, grade and offer."""

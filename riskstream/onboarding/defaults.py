@@ -8,6 +8,9 @@ from riskstream.project.model import FlowKind
 # Each entry: the roles that it needs, a heading, and its lines.
 _Group = tuple[str, str, str]
 
+_SHARED = {"device": 4, "phone": 3, "email": 3, "address": 5, "account": 3, "ip": 8}
+"""How many applicants in a month are more than a household is likely to explain."""
+
 _PAYMENT_FEATURES: tuple[_Group, ...] = (
     (
         "card time",
@@ -114,18 +117,6 @@ _PAYMENT_FEATURES: tuple[_Group, ...] = (
         """,
     ),
 )
-_CREDIT_FEATURES: tuple[_Group, ...] = (
-    *(
-        (
-            f"{entity} time",
-            f"Applications that share the {entity}.",
-            f"{entity}_count_30d: {{by: {entity}, agg: count, window: 30d}}",
-        )
-        for entity in ("applicant", "card", "device", "phone", "email", "ip")
-    ),
-    ("card time", "How busy the card is.", "card_count_1d: {by: card, agg: count, window: 1d}"),
-)
-
 _PAYMENT_RULES: tuple[_Group, ...] = (
     (
         "card time amount",
@@ -138,26 +129,45 @@ _PAYMENT_RULES: tuple[_Group, ...] = (
         """,
     ),
 )
-_CREDIT_RULES: tuple[_Group, ...] = (
-    (
-        "device time",
-        "Application rings share devices.",
-        """
-        - name: shared_device
-          when: device_count_30d >= 4
+
+
+def _credit_groups(roles: Collection[str]) -> tuple[tuple[_Group, ...], tuple[_Group, ...]]:
+    """The features, and the rules. One person who applies again and again is not a ring."""
+    features = [
+        (
+            "applicant time",
+            "How often the applicant has applied.",
+            "applicant_count_30d: {by: applicant, agg: count, window: 30d}",
+        ),
+        ("card time", "How busy the card is.", "card_count_1d: {by: card, agg: count, window: 1d}"),
+    ]
+    noun, what = (
+        ("applicants", "distinct, of: applicant")
+        if "applicant" in roles
+        else ("applications", "count")
+    )
+    rules = []
+    for entity, most in _SHARED.items():
+        name, needs = f"{entity}_{noun}_30d", f"{entity} time"
+        window = f"{name}: {{by: {entity}, agg: {what}, window: 30d}}"
+        features.append((needs, f"The {noun} that share the {entity}.", window))
+        rule = f"""
+        - name: shared_{entity}
+          kind: fraud
+          when: {name} >= {most}
           then: review
-          reason: Several applications came from this device within a month
-        """,
-    ),
-)
+          reason: Several {noun} shared this {entity} within a month
+        """
+        rules.append((needs, f"Application rings share the {entity}.", rule))
+    return tuple(features), tuple(rules)
 
 
 def default_features(kind: FlowKind, roles: Collection[str]) -> list[str]:
-    return _lines(_PAYMENT_FEATURES if kind == "payments" else _CREDIT_FEATURES, roles)
+    return _lines(_PAYMENT_FEATURES if kind == "payments" else _credit_groups(roles)[0], roles)
 
 
 def default_rules(kind: FlowKind, roles: Collection[str]) -> list[str]:
-    return _lines(_PAYMENT_RULES if kind == "payments" else _CREDIT_RULES, roles)
+    return _lines(_PAYMENT_RULES if kind == "payments" else _credit_groups(roles)[1], roles)
 
 
 def _lines(groups: tuple[_Group, ...], roles: Collection[str]) -> list[str]:

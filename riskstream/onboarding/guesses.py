@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from riskstream.errors import InputError, suggest
 from riskstream.expressions.compiler import RESERVED
+from riskstream.onboarding.findings import Findings
 from riskstream.onboarding.names import (
     CODES,
+    CREDIT_ROLES,
     HINDSIGHT,
     ID_SUFFIX,
     NOT_EVENT_TIME,
     PERSONAL,
-    PROTECTED,
     ROLE_NAMES,
     UNREAD_TIME,
 )
@@ -31,7 +32,7 @@ class Guess:
     """By name: the type and the path."""
     left_out: dict[str, str] = field(default_factory=dict)
     """By path: why."""
-    protected: list[str] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
     bad: list[str] = field(default_factory=list)
     good: list[str] = field(default_factory=list)
     blank_is_unknown: bool = False
@@ -71,7 +72,7 @@ def guess_flow(profiles: Mapping[str, Profile], kind: FlowKind, choices: Choices
             "export them without currency signs or thousands separators, and with a decimal point"
         )
     for profile in free:
-        _guess_field(guess, profile, kind)
+        _guess_field(guess, profile)
     return guess
 
 
@@ -113,6 +114,8 @@ def _guess_roles(guess: Guess, free: list[Profile], kind: FlowKind, choices: Cho
 
     assign("card", next((profile for profile in free if profile.holds_cards), None))
     for role, patterns in ROLE_NAMES.items():
+        if role in CREDIT_ROLES and kind != "credit":
+            continue
         named = [p for pattern in patterns for p in free if re.fullmatch(pattern, p.words)]
         if role in ("label", "outcome"):
             named += [p for pattern in patterns[:1] for p in free if p.is_named(pattern)]
@@ -196,7 +199,7 @@ def _settle_labels(guess: Guess, kind: FlowKind, choices: Choices) -> None:
         )
 
 
-def _guess_field(guess: Guess, profile: Profile, kind: FlowKind) -> None:
+def _guess_field(guess: Guess, profile: Profile) -> None:
     type_, why = _field_type(profile)
     if not type_:
         guess.left_out[profile.path] = why
@@ -206,8 +209,6 @@ def _guess_field(guess: Guess, profile: Profile, kind: FlowKind) -> None:
     while name in {*RESERVED, *ROLE_TYPES, *guess.roles, *guess.fields}:
         name += "_"
     guess.fields[name] = (type_, profile.path)
-    if kind == "credit" and PROTECTED.search(profile.words):
-        guess.protected.append(name)
 
 
 def _field_type(profile: Profile) -> tuple[FieldType | None, str]:

@@ -2,6 +2,8 @@
 
 import re
 
+from riskstream.privacy import words_of
+
 ID_SUFFIX = r"(_?(id|uuid|key|no|num|number|ref|reference|token|hash|fingerprint))"
 _EVENT = (
     r"(tx|txn|trx|trans|transaction|payment|charge|auth|authorization|order|event"
@@ -46,7 +48,11 @@ ROLE_NAMES: dict[str, tuple[str, ...]] = {
     "ip": (r"(.*_)?ip(_addr|_address)?",),
     "phone": (r"(.*_)?(phone|mobile)(_number)?",),
     "email": (r"(.*_)?e_?mail(_address)?",),
+    "address": (r"((home|street|postal|applicant|residential)_)?address(_?(id|hash|line_?1))?",),
+    "account": (rf"(bank|payout|disbursement)_account{ID_SUFFIX}?|iban",),
 }
+CREDIT_ROLES = ("address", "account")
+"""In payments these are personal data that no default feature needs."""
 NOT_EVENT_TIME = re.compile(
     r"birth|dob|expir|opened|since|signup|earliest|last_|next_|first_|due|settle"
 )
@@ -58,7 +64,47 @@ PERSONAL = re.compile(
 HINDSIGHT = re.compile(
     r"(^|_)(fraud|chargeback|dispute|label)(_(scenario|type|kind|reason|amount|code))?$"
 )
-PROTECTED = re.compile(
-    r"(^|_)(sex|gender|race|ethnicity|religion|nationality|marriage|marital|disability)(_|$)"
-    r"|^((applicant|customer|person|borrower)_)?age(_years)?$"
+AFTERWARDS = re.compile(
+    r"(^|_)(recover(y|ies|ed)|(charged?|writ(e|ten))_?off|settlement|hardship|repaid|paid_off)(_|$)"
+    r"|^(total|last|next)_(pymnt|payment|rec|received)(_|$)|^(out|outstanding)_pri?n"
 )
+OWN_VERDICT = re.compile(
+    r"(^|_)(sub_?)?grade$|(^|_)(int|interest)_?rate$|^(rate|apr|instal+ment)$"
+    r"|^(risk|internal|credit)_(tier|band|class|rating)$|^(approved|funded|offered)_"
+)
+TERM = re.compile(r"((loan|requested)_)?(term|tenor|tenure|duration)(_(in_)?(months?|mths|m))?")
+INCOME = re.compile(
+    r"((applicant|gross|net|annual|yearly|monthly)_?)*(inc|income|salary)(_\w+ly|_annual)?"
+)
+DEBTS = re.compile(r"monthly_(debts?|obligations|commitments)(_payments?)?")
+_SPELLED_OUT = {
+    "acc": "accounts",
+    "acct": "account",
+    "amt": "amount",
+    "amnt": "amount",
+    "avg": "average",
+    "bal": "balance",
+    "cnt": "number of",
+    "num": "number of",
+    "pct": "percentage",
+    "dti": "debt-to-income ratio",
+    "ltv": "loan-to-value ratio",
+    "emp": "employment",
+    "inc": "income",
+    "inq": "credit enquiries",
+    "delinq": "late payments",
+    "pay": "payment",
+    "pmt": "payment",
+    "pub": "public",
+    "rec": "records",
+    "revol": "revolving credit",
+    "util": "utilisation",
+    "mths": "months",
+    "yrs": "years",
+    "int": "interest",
+}
+
+
+def plain_words(name: str) -> str:
+    """A first attempt at what an applicant would call a field."""
+    return " ".join(_SPELLED_OUT.get(word, word) for word in words_of(name).split("_")) or "unnamed"

@@ -3,17 +3,22 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from riskstream.errors import InputError
 from riskstream.onboarding.defaults import default_features, default_rules
+from riskstream.onboarding.findings import examine
 from riskstream.onboarding.guesses import Choices, Guess, guess_flow
+from riskstream.onboarding.lending import lending_sections
 from riskstream.onboarding.profiles import profile_file
 from riskstream.project.loader import parse_project, read_text
-from riskstream.project.model import FILE_NAME, STANDARD_FLOWS, FlowKind
+from riskstream.project.model import FILE_NAME, STANDARD_FLOWS, FlowKind, Project
 from riskstream.project.settings import Setting
+from riskstream.readers.files import read_chunks
 
 _NEW_FILE = """\
 # The riskstream project file. Every key is described in docs/project-file.md.
@@ -39,19 +44,32 @@ def add_flow(folder: Path, name: str, kind: FlowKind, file: Path, choices: Choic
             "edit it there, or delete it and run init again"
         )
     guess = guess_flow(profile_file(file), kind, choices)
-    text = _insert(text, root, [f"{quoted(name)}:", *_indented(_flow_lines(name, kind, guess))])
-    if (currencies := guess.roles.get("currency")) and currencies.texts and not root["currency"]:
-        text = _with_currency(text, guess, [code.upper() for code in currencies.texts])
-    try:
-        parse_project(text, folder)
-    except InputError as error:
-        problem = re.sub(rf"^{FILE_NAME}, line \d+: ", "", str(error))
-        raise InputError(f"{FILE_NAME} was not changed: {problem}") from None
+    # Once to read the file as the flow will, and once more with what that shows.
+    _, project = _with_flow(folder, text, name, kind, replace(guess, remarks=[]))
+    with closing(read_chunks(file)) as chunks:
+        documents = next(chunk.documents for chunk in chunks if chunk.documents)
+    guess.findings = examine(project, project.flows[name], documents)
+    guess.remarks += guess.findings.remarks
+    text, _ = _with_flow(folder, text, name, kind, guess)
     folder.mkdir(parents=True, exist_ok=True)
     draft = target.with_suffix(".draft")
     draft.write_text(text, encoding="utf-8")
     draft.replace(target)
     return guess
+
+
+def _with_flow(
+    folder: Path, text: str, name: str, kind: FlowKind, guess: Guess
+) -> tuple[str, Project]:
+    root = Setting.parse(text, FILE_NAME)
+    text = _insert(text, root, [f"{quoted(name)}:", *_indented(_flow_lines(name, kind, guess))])
+    if (currencies := guess.roles.get("currency")) and currencies.texts and not root["currency"]:
+        text = _with_currency(text, guess, [code.upper() for code in currencies.texts])
+    try:
+        return text, parse_project(text, folder)
+    except InputError as error:
+        problem = re.sub(rf"^{FILE_NAME}, line \d+: ", "", str(error))
+        raise InputError(f"{FILE_NAME} was not changed: {problem}") from None
 
 
 def quoted(text: str) -> str:
@@ -78,12 +96,7 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
     lines += _section(
         "roles", roles, "A column, a dotted path, or a list: the first present is used."
     )
-    fields = [
-        f"{field}: {type_}"
-        if field == path
-        else f"{field}: {{type: {type_}, from: {quoted(path)}}}"
-        for field, (type_, path) in guess.fields.items()
-    ]
+    fields = [_field_line(field, guess) for field in guess.fields]
     fields += [f"# {quoted(path)} is left out: {why}" for path, why in guess.left_out.items()]
     if fields:
         lines += _section("fields", fields, "What else is read. Anything not named is dropped.")
@@ -103,9 +116,11 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
         raise InputError(f"the column '{min(taken)}' has a default feature's name; --ignore it")
     if features:
         lines += _section("features", features)
-    if guess.protected:
-        exclude = [f"exclude: [{', '.join(guess.protected)}]"]
-        lines += _section("model", exclude, "Lending laws restrict these, so no model sees them.")
+    if kind == "credit":
+        types: dict[str, str] = {"amount": "number"} if "amount" in guess.roles else {}
+        types |= {field: type_ for field, (type_, _) in guess.fields.items()}
+        for key, own, comments in lending_sections(types, guess.findings):
+            lines += _section(key, own, *comments)
     lines += _section(
         "thresholds",
         ["review: auto", "decline: auto"],
@@ -120,6 +135,14 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
     ]
     example = "# - {name: high_score, when: score > 0.9, then: decline, reason: Very high risk}"
     return lines + _section("rules", default_rules(kind, guess.roles) or [example])
+
+
+def _field_line(name: str, guess: Guess) -> str:
+    type_, path = guess.fields[name]
+    parts = [f"from: {quoted(path)}"] * (name != path)
+    if codes := guess.findings.special.get(name):
+        parts.append(f"special: {{{', '.join(f'{c}: {quoted(m)}' for c, m in codes.items())}}}")
+    return f"{name}: {{type: {type_}, {', '.join(parts)}}}" if parts else f"{name}: {type_}"
 
 
 def _origin(role: str, guess: Guess) -> str:

@@ -16,6 +16,7 @@ from riskstream.inference.explainer import Explainer
 from riskstream.inference.scorer import LocalScorer, Scorer
 from riskstream.ledger.entries import Context, RuleNote, Ruling, TermNote
 from riskstream.ledger.store import MAPPING_BYTES
+from riskstream.pipeline.underwriting import Underwriter
 from riskstream.policy import Judgement, Policy
 from riskstream.project.features import digest
 from riskstream.project.model import Flow, Project
@@ -72,6 +73,8 @@ class Decider:
     def __init__(self, project: Project, flow: Flow, serving: Serving | None) -> None:
         self._flow, self._serving = flow, serving
         self.policy = Policy(project, flow, serving.model.manifest.thresholds if serving else {})
+        manifest = serving.model.manifest if serving else None
+        self._underwriter = flow.lending and Underwriter(flow.lending, flow.rules, manifest)
         terms = [
             TermNote(name, term.description, term.kind is Kind.TRUTH)
             for name, term in flow.terms.items()
@@ -105,17 +108,24 @@ class Decider:
         matrix, scores, skipped = await self._score(events, watch.allowance)
         watch.timings.score_ms = watch.lap()
         judgement = self.policy.judge(events.columns, scores)
-        drivers = await self._drivers(matrix, judgement)
+        rows = np.flatnonzero(judgement.by_score)
+        shares = await self._contributions(matrix[rows])
         rulings = self._rulings(self._keys[skipped or cause], events, claims, scores, judgement)
-        for row, found in drivers.items():
-            rulings[row].drivers = found
+        if self._underwriter:
+            by_row = dict(zip(rows.tolist(), shares, strict=True))
+            self._underwriter.complete(rulings, events.columns, scores, judgement, by_row)
+        elif len(rows):
+            for row, found in zip(rows.tolist(), self._drivers(shares), strict=True):
+                rulings[row].drivers = found
         watch.timings.policy_ms = watch.lap()
         return rulings
 
     def decide_invalid(self, claim: bytes) -> Ruling:
         assert self._flow.on_invalid
         outcome = OUTCOMES.index(self._flow.on_invalid)
-        return Ruling(self._keys[INVALID_EVENT], claim, now_us(), outcome, None, False, False)
+        ruling = Ruling(self._keys[INVALID_EVENT], claim, now_us(), outcome, None, False, False)
+        ruling.credit = (None, None, None) if self._underwriter else None
+        return ruling
 
     async def score(self, events: Events) -> tuple[Matrix, Numbers]:
         return (await self._score(events, None))[:2]
@@ -141,23 +151,21 @@ class Decider:
         # Rounded before it meets a threshold, so that the record shows the value that counted.
         return matrix, np.round(scores, 10), cause
 
-    async def _drivers(
-        self, matrix: Matrix, judgement: Judgement
-    ) -> dict[int, list[tuple[int, int]]]:
-        rows = np.flatnonzero(judgement.by_score)
-        if not self._serving or not len(rows):
-            return {}
+    async def _contributions(self, matrix: Matrix) -> Numbers:
+        if not self._serving or not len(matrix):
+            return np.empty((0, 0))
         # In a thread, since a batch full of declines would hold up the other flows.
-        shares = await asyncio.to_thread(self._serving.explainer.contributions, matrix[rows])
-        shares = np.round(shares[:, :-1] * 10_000).astype(np.int64)
+        return await asyncio.to_thread(self._serving.explainer.contributions, matrix)
+
+    def _drivers(self, contributions: Numbers) -> list[list[tuple[int, int]]]:
+        assert self._serving
         places = [self._places[item.name] for item in self._serving.model.manifest.inputs]
+        shares = np.round(contributions[:, : len(places)] * 10_000).astype(np.int64)
         largest = np.argsort(-shares, axis=1, kind="stable")[:, :MAX_DRIVERS]
-        return {
-            row: [(places[column], own[column]) for column in columns if own[column] > 0]
-            for row, own, columns in zip(
-                rows.tolist(), shares.tolist(), largest.tolist(), strict=True
-            )
-        }
+        return [
+            [(places[column], own[column]) for column in columns if own[column] > 0]
+            for own, columns in zip(shares.tolist(), largest.tolist(), strict=True)
+        ]
 
     def _rulings(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC
 
 import numpy as np
+from msgspec import UNSET
 
 from riskstream.ledger.entries import Context, RuleNote, Ruling
 from riskstream.pipeline.decider import INVALID_EVENT
@@ -51,6 +52,8 @@ def render(
             late=ruling.late,
             recorded=recorded and ruling.recorded,
         )
+        if ruling.credit:
+            decision.points, decision.grade, decision.offer = ruling.credit
         yield decision, fields, features
 
 
@@ -91,6 +94,7 @@ def ruling_of(audit: Audit, mapping: bytes, contexts: dict[bytes, Context]) -> R
         propensity=audit.propensity,
         recorded=d.recorded,
         reasons=d.reasons,
+        credit=None if d.points is UNSET else (d.points, d.grade or None, d.offer or None),
     )
 
 

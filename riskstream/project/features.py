@@ -19,6 +19,7 @@ from riskstream.project.model import (
     Lookup,
     Project,
     Series,
+    Special,
     Term,
     Window,
 )
@@ -65,8 +66,18 @@ class FeatureReader:
         self.terms: dict[str, Term] = {}
         for name, field in fields.items():
             unit = project.currency if name == "amount" and "currency" in fields else None
-            definition = digest("field", name, field.kind.name, unit or "")
+            codes = (code for code, _ in field.special)
+            definition = digest("field", name, field.kind.name, unit or "", *codes)
             self.terms[name] = Term(field.kind, field.description or name, definition)
+
+    def add_special(self, field: Field, setting: Setting) -> None:
+        if (name := f"{field.name}_special") in self.terms:
+            setting.fail(f"its codes need the name '{name}', which another field has")
+        own = self.terms[field.name]
+        self.features[name] = Special(name, field.name)
+        # The meanings are the categories that a model learns, so they are part of it.
+        definition = digest("special", own.definition, *(text for _, text in field.special))
+        self.terms[name] = Term(Kind.TEXT, f"the special code in {own.description}", definition)
 
     def compile(self, setting: Setting, expect: Kind | None = None, **extra: Kind) -> Expression:
         kinds = {name: term.kind for name, term in self.terms.items()} | extra

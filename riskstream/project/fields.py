@@ -86,7 +86,7 @@ def read_fields(setting: Setting, secrets: frozenset[str]) -> dict[str, Field]:
     for name, entry in setting.entries().items():
         check_term_name(entry, name)
         if entry.is_mapping:
-            entry.only("type", "from", "required", "description")
+            entry.only("type", "from", "required", "description", "special")
         type_ = (entry["type"] if entry.is_mapping else entry).choice(FIELD_KINDS)
         field = Field(name, type_, (Origin(name),))
         if entry.is_mapping:
@@ -97,11 +97,23 @@ def read_fields(setting: Setting, secrets: frozenset[str]) -> dict[str, Field]:
                 else field.origins,
                 required=entry["required"].flag(),
                 description=entry["description"].optional_text(),
+                special=_read_special(entry["special"], type_),
             )
         if is_secret(field.origins[0].path, secrets):
             entry.fail("this is a secret field, which is never read")
         fields[name] = field
     return fields
+
+
+def _read_special(setting: Setting, type_: FieldType) -> tuple[tuple[float, str], ...]:
+    if setting and type_ != "number":
+        setting.fail("only a number has special codes")
+    codes = {}
+    for code, meaning in setting.entries().items():
+        if not re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]{1,9})?", code):
+            meaning.fail("write each code with its meaning, like -9: No credit record")
+        codes[float(code)] = meaning.text()
+    return tuple(sorted(codes.items()))
 
 
 def check_term_name(setting: Setting, name: str) -> str:

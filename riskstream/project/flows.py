@@ -15,7 +15,9 @@ from riskstream.project.fields import (
     read_labelling,
     read_roles,
 )
+from riskstream.project.lending import Lending, read_pricing, read_scorecard, read_wordings
 from riskstream.project.lifecycle import read_exploration, read_retraining, read_staging
+from riskstream.project.lineage import dependents
 from riskstream.project.model import (
     STANDARD_FLOWS,
     Delivery,
@@ -24,15 +26,22 @@ from riskstream.project.model import (
     FlowKind,
     Project,
     Rule,
+    Special,
     Tier,
+    Window,
 )
+from riskstream.project.modelling import KEYS as MODEL_KEYS
+from riskstream.project.modelling import read_modelling
+from riskstream.project.protection import is_protected_name
 from riskstream.project.settings import Setting
 from riskstream.records import OUTCOMES, Mode, Outcome
 from riskstream.times import now_us, parse_moment
 
+CREDIT_KEYS = ("protected", "scorecard", "reasons", "pricing")
 RELOADED_KEYS = (
     *("mode", "deadline", "fallback", "model", "thresholds", "rules"),
     *("drift", "retraining", "rollout", "exploration"),
+    *CREDIT_KEYS,
 )
 _KEYS = (
     *("kind", "topic", "start", "on_invalid", "delivery", "lateness", "accept", "secrets"),
@@ -57,10 +66,18 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
 
     noun = "payments" if kind == "payments" else "applications"
     reader = FeatureReader(project, fields, labelling, noun)
+    for field in fields.values():
+        if field.special:
+            reader.add_special(field, setting["fields"][field.name])
     for feature_name, entry in setting["features"].entries().items():
         reader.add(feature_name, entry)
 
-    on_invalid = setting["on_invalid"]
+    on_invalid, kinds = setting["on_invalid"], {n: term.kind for n, term in reader.terms.items()}
+    rules = _read_rules(setting["rules"], reader)
+    lending = _read_lending(setting, kind, reader, kinds)
+    protected = _read_protected(setting["protected"], fields, reader) if lending else []
+    barred = _barred(setting["model"], protected, rules, lending, reader)
+    model_inputs = _read_model_inputs(setting["model"], fields, reader, barred)
     return Flow(
         name=name,
         kind=kind,
@@ -80,10 +97,13 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         labelling=labelling,
         features=reader.features,
         terms=reader.terms,
-        model_inputs=_read_model_inputs(setting["model"], fields, reader),
-        model_instances=_read_instances(setting["model"]["instances"]),
+        model_inputs=model_inputs,
+        model_instances=setting["model"]["instances"].whole(1, 64, 1),
+        modelling=read_modelling(setting["model"], kinds, model_inputs),
+        protected=tuple(n for n in kinds if n in dependents(protected, reader.features)),
+        lending=lending,
         thresholds=_read_thresholds(setting["thresholds"]),
-        rules=_read_rules(setting["rules"], reader),
+        rules=rules,
         drift=read_drift(setting["drift"], reader.terms, project.zone),
         retraining=read_retraining(setting["retraining"], kind == "credit"),
         staging=read_staging(setting["rollout"], kind == "credit"),
@@ -109,18 +129,56 @@ def _accepted(setting: Setting) -> frozenset[str]:
     return frozenset(setting.texts()) or setting.fail("list the values to accept")
 
 
-def _read_instances(setting: Setting) -> int:
-    count = setting.number(1, 64) if setting else 1
-    if count % 1:
-        setting.fail(f"'{setting.text()}' is not a whole number")
-    return int(count)
+def _read_lending(
+    flow: Setting, kind: FlowKind, reader: FeatureReader, kinds: dict[str, Kind]
+) -> Lending | None:
+    if kind != "credit":
+        for setting in (*(flow[key] for key in CREDIT_KEYS), *(r["kind"] for r in flow["rules"])):
+            if setting:
+                setting.fail("only a credit flow has this")
+        return None
+    specials = {f.field: n for n, f in reader.features.items() if isinstance(f, Special)}
+    descriptions = {n: t.description for n, t in reader.terms.items() if n not in specials.values()}
+    fraud = (r for r in flow["rules"] if r["kind"].choice(("credit", "fraud"), "credit") == "fraud")
+    return Lending(
+        scorecard=read_scorecard(flow["scorecard"]),
+        wordings=read_wordings(flow["reasons"], descriptions),
+        specials=specials,
+        fraud_rules=tuple(rule["name"].text() for rule in fraud),
+        pricing=read_pricing(flow["pricing"], kinds),
+    )
+
+
+def _read_protected(setting: Setting, fields: dict[str, Field], reader: FeatureReader) -> list[str]:
+    """Those that are listed, and those that have such a name, listed or not."""
+    listed = {item.choice(reader.terms) for item in setting}
+    paths = {name: [origin.path for origin in field.origins] for name, field in fields.items()}
+    return [n for n in reader.terms if n in listed or is_protected_name([n, *paths.get(n, ())])]
+
+
+def _barred(
+    model: Setting,
+    protected: list[str],
+    rules: tuple[Rule, ...],
+    lending: Lending | None,
+    reader: FeatureReader,
+) -> set[str]:
+    """A credit score rests on no protected attribute, and on no sign of fraud."""
+    allowed = {item.choice(reader.terms) for item in model["allow_protected"]}
+    about_fraud = (rule for rule in rules if lending and rule.name in lending.fraud_rules)
+    read = {name for rule in about_fraud for name in rule.when.names}
+    signs = {name for name in read if isinstance(reader.features.get(name), Window)}
+    return dependents({*protected, *signs} - allowed, reader.features) - allowed
 
 
 def _read_model_inputs(
-    setting: Setting, fields: dict[str, Field], reader: FeatureReader
+    setting: Setting, fields: dict[str, Field], reader: FeatureReader, barred: set[str]
 ) -> tuple[str, ...]:
-    setting.only("exclude", "instances")
-    excluded = {item.choice(reader.terms) for item in setting["exclude"]}
+    setting.only(*MODEL_KEYS)
+    excluded = {item.choice(reader.terms) for item in setting["exclude"]} | barred
+    excluded |= {
+        n for n, f in reader.features.items() if isinstance(f, Special) and f.field in excluded
+    }
     excluded |= {name for name, field in fields.items() if field.type == "entity"}
     return tuple(
         name
@@ -150,7 +208,7 @@ def _read_thresholds(setting: Setting) -> dict[Outcome, float | Literal["auto"]]
 def _read_rules(setting: Setting, reader: FeatureReader) -> tuple[Rule, ...]:
     rules: dict[str, Rule] = {}
     for entry in setting:
-        entry.only("name", "when", "then", "reason", "customer_safe", "mode")
+        entry.only("name", "when", "then", "reason", "customer_safe", "mode", "kind")
         name = entry["name"].check_slug(entry["name"].text())
         if name in rules:
             entry["name"].fail(f"there is already a rule named '{name}'")

@@ -46,7 +46,7 @@ def read_retraining(setting: Setting, is_credit: bool) -> Retraining:
         every_us=None if not every or _is_off(every) else every.duration(None, least="1h"),
         cooldown_us=setting["cooldown"].duration("7d"),
         history_us=setting["history"].duration("1460d" if is_credit else "180d", least="1d"),
-        min_bad=int(_number(setting["min_bad"], 50, 10, 1e6)),
+        min_bad=int(setting["min_bad"].number(10, 1e6, 50)),
     )
 
 
@@ -56,11 +56,9 @@ def read_staging(setting: Setting, is_credit: bool) -> Staging:
         automatic=setting["promotion"].choice(("manual", "automatic"), "manual") == "automatic",
         shadow_us=setting["shadow"].duration("1d"),
         canary_us=setting["canary"].duration("3d"),
-        canary_share=_number(setting["canary_share"], 0.1, 0.001, 0.5),
-        min_events=int(_number(setting["min_events"], 500, 50, 1e9)),
-        max_decline_shift=_number(
-            setting["max_decline_shift"], 0.05 if is_credit else 0.01, 1e-4, 1
-        ),
+        canary_share=setting["canary_share"].number(0.001, 0.5, 0.1),
+        min_events=int(setting["min_events"].number(50, 1e9, 500)),
+        max_decline_shift=setting["max_decline_shift"].number(1e-4, 1, 0.05 if is_credit else 0.01),
     )
 
 
@@ -75,7 +73,3 @@ def read_exploration(setting: Setting, is_credit: bool) -> Exploration | None:
 
 def _is_off(setting: Setting) -> bool:
     return bool(setting) and not setting.is_mapping and setting.text() == "off"
-
-
-def _number(setting: Setting, default: float, low: float, high: float) -> float:
-    return setting.number(low, high) if setting else default

@@ -131,6 +131,9 @@ def _read_table(name: str, setting: Setting, folder: Path) -> Table:
     key_types: tuple[FieldType, ...] = ("entity", "card")
     key_type = setting["key_type"].choice(key_types, "entity")
     no_secrets: frozenset[str] = frozenset()
+    for entry in setting["fields"].entries().values():
+        if entry.is_mapping and entry["special"]:
+            entry["special"].fail("only a flow's own fields can have special codes")
     return Table(
         name,
         file=folder / file.text() if file else None,

@@ -12,7 +12,9 @@ from riskstream.expressions.values import Expression, Kind
 from riskstream.privacy import CardHasher
 from riskstream.project.archive import ArchiveSettings
 from riskstream.project.drift import DriftSettings
+from riskstream.project.lending import Lending
 from riskstream.project.lifecycle import Exploration, Retraining, Staging
+from riskstream.project.modelling import Modelling
 from riskstream.records import Mode, Outcome
 
 FILE_NAME = "riskstream.yaml"
@@ -71,6 +73,8 @@ class Field:
     origins: tuple[Origin, ...]
     required: bool = False
     description: str | None = None
+    special: tuple[tuple[float, str], ...] = ()
+    """The values that are codes and not quantities, each with its meaning."""
 
     @property
     def kind(self) -> Kind:
@@ -133,7 +137,15 @@ class Lookup:
     column: str
 
 
-Feature = Window | Derived | Lookup
+@dataclass(frozen=True)
+class Special:
+    """The meaning of a field's special code. The field itself is then missing."""
+
+    name: str
+    field: str
+
+
+Feature = Window | Derived | Lookup | Special
 
 
 @dataclass(frozen=True)
@@ -202,6 +214,11 @@ class Flow:
     terms: Mapping[str, Term]
     model_inputs: tuple[str, ...]
     model_instances: int
+    modelling: Modelling
+    protected: tuple[str, ...]
+    """The protected attributes, and all that is worked out from them."""
+    lending: Lending | None
+    """None for payments."""
     thresholds: Mapping[Outcome, float | Literal["auto"]]
     rules: tuple[Rule, ...]
     drift: DriftSettings
@@ -224,7 +241,8 @@ class Flow:
     @cached_property
     def computed(self) -> tuple[str, ...]:
         """The names of the values that are worked out for an event, not read from it."""
-        return ("amount", *self.features) if self.converts_amount else tuple(self.features)
+        coded = (field.name for field in self.fields.values() if field.special)
+        return (*["amount"] * self.converts_amount, *coded, *self.features)
 
     @property
     def message_id(self) -> Field:

@@ -137,7 +137,9 @@ class Setting:
             self.fail(f"'{self.text()}' is not true or false")
         return bool(self) and self.text().lower() in ("true", "yes")
 
-    def number(self, low: float, high: float) -> float:
+    def number(self, low: float, high: float, default: float | None = None) -> float:
+        if not self and default is not None:
+            return default
         try:
             number = float(self.text())
         except ValueError:
@@ -145,6 +147,26 @@ class Setting:
         if not low <= number <= high:
             self.fail(f"'{self.text()}' is not a number from {low:g} to {high:g}")
         return number
+
+    def whole(self, low: int, high: int, default: int | None = None) -> int:
+        if (number := self.number(low, high, default)) % 1:
+            self.fail(f"'{self.text()}' is not a whole number")
+        return int(number)
+
+    def share(self, low: float, high: float, default: float | None = None) -> float:
+        """Written like 3.5% or 0.035."""
+        if not self and default is not None:
+            return default
+        text = self.text()
+        try:
+            share = round(float(text[:-1]) / 100, 12) if text.endswith("%") else float(text)
+        except ValueError:
+            share = math.nan
+        if share > 1 and not text.endswith("%"):
+            self.fail(f"'{text}' would be {share:.0%}; write it with a percent sign")
+        if not low <= share <= high:
+            self.fail(f"'{text}' is not a share from {low:.0%} to {high:.0%}")
+        return share
 
     def duration(self, default: str | None, least: str = "0s", most: str = "3650d") -> int:
         duration = parse_duration(default) if default and not self else self.read(parse_duration)

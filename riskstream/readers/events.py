@@ -13,8 +13,8 @@ from riskstream.project.model import Flow, Term
 from riskstream.records import Value
 from riskstream.times import format_times
 
-SENT_AMOUNT = "<amount as sent>"
-"""The column that keeps the amount once `amount` holds it in the project's currency."""
+SENT = "<as sent> "
+"""Before a field's name, the column that keeps it once it is converted or its codes are gone."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,8 @@ class Events:
 
     @property
     def as_sent(self) -> Columns:
-        if SENT_AMOUNT not in self.columns:
-            return self.columns
-        return {**self.columns, "amount": self.columns[SENT_AMOUNT]}
+        kept = {n.removeprefix(SENT): c for n, c in self.columns.items() if n.startswith(SENT)}
+        return {**self.columns, **kept} if kept else self.columns
 
     @staticmethod
     def concatenate(parts: Sequence["Events"]) -> "Events":
@@ -85,5 +84,6 @@ def as_rows(
 
 def fingerprints(events: Events, names: Sequence[str]) -> list[bytes]:
     """Eight bytes per event that differ when any of these fields does."""
-    rows = zip(events.ids, *(events.as_sent[name].tolist() for name in sorted(names)), strict=True)
+    sent = events.as_sent
+    rows = zip(events.ids, *(sent[name].tolist() for name in sorted(names)), strict=True)
     return [blake2b(row, digest_size=8).digest() for row in map(msgspec.json.encode, rows)]

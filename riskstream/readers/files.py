@@ -6,7 +6,7 @@ import gzip
 import io
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -38,7 +38,7 @@ class Chunk:
     unreadable: list[tuple[int, Fault]]
 
 
-def read_chunks(file: Path, chunk_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+def read_chunks(file: Path, chunk_rows: int = CHUNK_ROWS) -> Generator[Chunk, None, None]:
     try:
         with file.open("rb") as raw, progress(f"Reading {file.name}", 1) as advance:
             if not raw.seekable():

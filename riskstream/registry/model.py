@@ -34,6 +34,19 @@ class Input(Struct, omit_defaults=True):
     """For text: each common value's smoothed share of bad events in training."""
     other: float | None = None
     """What a rare or unseen value counts as."""
+    direction: int = 0
+    """1 if the risk can only rise with it, and -1 if it can only fall."""
+    is_truth: bool = False
+    median: float | None = None
+    least: float = 0
+    """Its contribution to the log-odds of the applicants whom it favours most."""
+
+
+class Adjustment(Struct):
+    """A fitted pricing rule. The ONNX file applies it after the trees."""
+
+    name: str
+    reason: str
 
 
 class Training(Struct):
@@ -69,6 +82,7 @@ class Manifest(Struct, kw_only=True):
     metrics: dict[str, float]
     thresholds: dict[Outcome, float]
     stateless: Stateless | None = None
+    adjustments: list[Adjustment] = []
     sha256: dict[str, str]
     attachments: dict[str, str] = {}
     """The hashes of the files that scoring does not need."""

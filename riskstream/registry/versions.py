@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from riskstream.errors import InputError, suggest
+from riskstream.project.lending import Lending
 from riskstream.project.model import Flow, Project
 from riskstream.records import Outcome
 from riskstream.registry.model import Manifest, MisfitError, Model, file_hashes, misfit
@@ -45,6 +46,7 @@ class StoredPolicy(Struct, kw_only=True):
     """The id of the key that hashed the cards."""
     cards: dict[str, str] = {}
     """The hashes of the tokens that rules take for cards, for when that key has gone."""
+    lending: Lending | None = None
 
 
 class Registry:
