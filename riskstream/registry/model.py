@@ -42,11 +42,24 @@ class Input(Struct, omit_defaults=True):
     """Its contribution to the log-odds of the applicants whom it favours most."""
 
 
+class Cut(Struct, frozen=True):
+    """One condition of a fitted pricing rule. A missing value never meets it."""
+
+    column: int | None
+    """The place of the input, or None for the trees' own log-odds."""
+    is_above: bool
+    at: float
+    """A float32. The value must be strictly beyond it."""
+
+
 class Adjustment(Struct):
     """A fitted pricing rule. The ONNX file applies it after the trees."""
 
     name: str
     reason: str
+    text: str = ""
+    cuts: list[Cut] = []
+    log_odds: float = 0
 
 
 class Training(Struct):
@@ -83,6 +96,9 @@ class Manifest(Struct, kw_only=True):
     thresholds: dict[Outcome, float]
     stateless: Stateless | None = None
     adjustments: list[Adjustment] = []
+    pricing_verdict: str | None = None
+    """Whether the flow's pricing rules were adopted, and why."""
+    pricing_metrics: dict[str, float] = {}
     sha256: dict[str, str]
     attachments: dict[str, str] = {}
     """The hashes of the files that scoring does not need."""
@@ -103,6 +119,7 @@ class Model:
             return None
         files = {name: self.files[STATELESS_PREFIX + name] for name in (ONNX_FILE, BOOSTER_FILE)}
         own = asdict(self.manifest.stateless) | {"stateless": None, "sha256": file_hashes(files)}
+        own |= {"adjustments": [], "pricing_verdict": None, "pricing_metrics": {}}
         return Model(replace(self.manifest, **own), files)
 
     def with_training(self, **facts: object) -> "Model":
