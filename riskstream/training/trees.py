@@ -32,6 +32,7 @@ from riskstream.times import format_time, now_us
 from riskstream.training.export import PARITY, parity_probe, to_onnx
 from riskstream.training.lesson import Lesson
 from riskstream.training.metrics import propose_thresholds, summarise, usual_loss
+from riskstream.training.profiles import profiled
 
 MIN_PER_CLASS = 10
 _HELD_OUT_SHARE = 0.2
@@ -107,7 +108,11 @@ def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float 
         version=0,
         kind="trees",
         created_at=format_time(now_us()),
-        inputs=final.inputs,
+        inputs=(
+            profiled(flow, lesson, final.inputs, final.booster)
+            if flow.kind == "credit"
+            else final.inputs
+        ),
         training=Training(source, first, last, len(events), int(is_bad.sum()), len(later), trees),
         metrics=metrics,
         thresholds=thresholds,
@@ -151,13 +156,20 @@ def _folds(is_bad: Mask, count: int) -> Iterator[tuple[Integers, Integers]]:
         yield np.sort(dealt[~own]), np.sort(dealt[own])
 
 
+def _settings(flow: Flow) -> dict[str, Any]:
+    directions = tuple(flow.modelling.monotone.get(name, 0) for name in flow.model_inputs)
+    return _SETTINGS | (
+        {"monotone_constraints": f"({','.join(map(str, directions))})"} if any(directions) else {}
+    )
+
+
 def _choose_size(flow: Flow, lesson: Lesson, advance: Advance) -> int:
     """The number of trees at which the loss on unseen events stops falling."""
     _, data, base_score = _prepare(flow, lesson)
     # Small sets get every fold, as one fold's loss would be mostly noise.
     folds = list(_folds(data.get_label() == 1, 4))[: 4 if data.num_row() < 50_000 else 1]
     losses: Any = xgboost.cv(
-        _SETTINGS | {"base_score": base_score, "eval_metric": "logloss"},
+        _settings(flow) | {"base_score": base_score, "eval_metric": "logloss"},
         data,
         _MAX_TREES,
         folds=folds,
@@ -172,7 +184,7 @@ def _fit(flow: Flow, lesson: Lesson, trees: int, advance: Advance) -> _Fit:
     inputs, data, base_score = _prepare(flow, lesson)
     callbacks = [_Progress(advance, _MAX_TREES / trees)]
     booster = xgboost.train(
-        _SETTINGS | {"base_score": base_score}, data, trees, callbacks=callbacks
+        _settings(flow) | {"base_score": base_score}, data, trees, callbacks=callbacks
     )
     return _Fit(inputs, booster, base_score)
 
@@ -190,7 +202,7 @@ def _input(flow: Flow, name: str, lesson: Lesson) -> Input:
     """Text becomes its share of bad events, which orders it for the trees in one column."""
     term = flow.terms[name]
     if not term.kind.is_text:
-        return Input(name, term.definition)
+        return Input(name, term.definition, direction=flow.modelling.monotone.get(name, 0))
     (places, values), overall = (
         number_distinct(lesson.events.columns[name].tolist()),
         lesson.bad_share,
