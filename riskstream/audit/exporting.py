@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from riskstream.expressions.values import Kind
 from riskstream.project.model import Flow
-from riskstream.records import Audit, Value
+from riskstream.records import Audit, Decision, Value
 
 _DECISION = {
     **dict.fromkeys(("decision_id", "flow", "event_id", "event_time", "decided_at"), pa.string()),
@@ -18,6 +18,12 @@ _DECISION = {
 }
 _AUDIT = {"tier_cause": pa.string(), "history_complete": pa.bool_(), "propensity": pa.float64()}
 _TEXTS = ("reason_codes", "reasons", "rules_fired", "rules_failed", "other_values")
+_CREDIT = {
+    "points": pa.int64(),
+    "grade": pa.string(),
+    **{f"offer.{name}": pa.float64() for name in ("limit", "term_months", "apr", "instalment")},
+    "offer.counter": pa.bool_(),
+}
 _PARTS = ("event", "features")
 
 
@@ -33,7 +39,9 @@ class Export:
                     self._types.setdefault((part, name), _type_of(flow.terms[name].kind, part))
         arrow = {str: pa.string(), float: pa.float64(), bool: pa.bool_()}
         values = {".".join(place): arrow[type_] for place, type_ in self._types.items()}
-        self.schema = pa.schema(_DECISION | _AUDIT | dict.fromkeys(_TEXTS, pa.string()) | values)
+        self._credit = _CREDIT if any(flow.lending for flow in flows) else {}
+        texts = dict.fromkeys(_TEXTS, pa.string())
+        self.schema = pa.schema(_DECISION | _AUDIT | texts | values | self._credit)
 
     def table(self, audits: list[Audit]) -> pa.Table:
         columns: dict[str, list[Value]] = {
@@ -42,6 +50,8 @@ class Export:
             "reason_codes": [" ".join(r.code for r in a.decision.reasons) for a in audits],
             "reasons": [" | ".join(r.text for r in a.decision.reasons) for a in audits],
         }
+        for name in self._credit:
+            columns[name] = [_credit_value(audit.decision, name) for audit in audits]
         for status in ("fired", "failed"):
             columns[f"rules_{status}"] = [
                 " ".join(rule.name for rule in a.rules if rule.status == status) for a in audits
@@ -60,6 +70,12 @@ class Export:
             others.append(msgspec.json.encode(rest).decode() if rest else None)
         columns |= {".".join(place): values for place, values in cells.items()}
         return pa.table(columns | {"other_values": others}, self.schema)
+
+
+def _credit_value(decision: Decision, name: str) -> Value:
+    owner = decision.offer if name.startswith("offer.") else decision
+    value = getattr(owner, name.removeprefix("offer."), None)
+    return None if value is msgspec.UNSET else value
 
 
 def _type_of(kind: Kind, part: str) -> type:

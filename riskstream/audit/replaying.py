@@ -17,19 +17,20 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec import Struct
 
-from riskstream.columns import Column, Numbers, texts
+from riskstream.columns import Numbers
 from riskstream.errors import InputError
 from riskstream.expressions.compiler import compile_expression
 from riskstream.expressions.values import ExpressionError, Kind, Scope
 from riskstream.inference.explainer import Explainer
 from riskstream.inference.scorer import LocalScorer
 from riskstream.pipeline.decider import INVALID_EVENT, Decider, Serving, Stopwatch
+from riskstream.pipeline.recorded import as_column
 from riskstream.pipeline.rendering import render, rule_results
 from riskstream.privacy import hash_card_numbers, mask_long_numbers
 from riskstream.project.lifecycle import Exploration
 from riskstream.project.model import Field, Flow, Project, Rule, Term
 from riskstream.readers.events import Events
-from riskstream.records import Audit, Decision, RuleResult, Value
+from riskstream.records import Audit, Decision, RuleResult
 from riskstream.registry.model import Matrix, Model
 from riskstream.registry.versions import Registry, StoredPolicy
 
@@ -143,7 +144,7 @@ class Replayer:
     async def _replay(self, setting: _Setting, audits: list[Audit]) -> list[list[Difference]]:
         policy, flow, decider, scorer = self._decider(setting)
         values = [audit.event | audit.features for audit in audits]
-        columns = {n: _column([v.get(n) for v in values], t.kind) for n, t in flow.terms.items()}
+        columns = {n: as_column([v.get(n) for v in values], t.kind) for n, t in flow.terms.items()}
         events = Events([audit.decision.event_id for audit in audits], columns)
         if scorer:
             scorer.recorded = np.array([audit.decision.score for audit in audits], np.float64)
@@ -240,22 +241,6 @@ def _restored(shell: Flow, project: Project, policy: StoredPolicy, setting: _Set
         exploration=exploration,
         lending=policy.lending,
     )
-
-
-def _column(values: list[Value], kind: Kind) -> Column:
-    if kind.is_text:
-        return texts([value if isinstance(value, str) else None for value in values])
-    try:
-        if kind is Kind.TIME:
-            values = [
-                float(np.datetime64(v.removesuffix("Z"), "us").astype(np.int64))
-                if isinstance(v, str)
-                else v
-                for v in values
-            ]
-        return np.array(values, np.float64)
-    except ValueError:
-        raise InputError(f"a record holds other text where its policy has {kind.value}") from None
 
 
 def _differences(

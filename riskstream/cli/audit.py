@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from riskstream.cli import audit_keeping
+from riskstream.cli import audit_explaining, audit_keeping
 from riskstream.cli.audit_options import EntityOption, FlowOption, entity_of, open_archive
 from riskstream.cli.options import AsJson, From, Output, Until, period
 from riskstream.errors import InputError, RiskstreamError
@@ -156,6 +156,8 @@ def export(
     write_tables(tables, rows.schema, target, form)
 
 
+audit.command()(audit_explaining.explain)
+audit.command()(audit_explaining.notice)
 for _command in (audit_keeping.hold, audit_keeping.erase, audit_keeping.prune):
     audit.command()(_command)
 audit.command("rotate-key")(audit_keeping.rotate_key)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from riskstream.cli.output import print_table
-from riskstream.records import Source, Value
+from riskstream.records import Offer, Source, Value
 from riskstream.telemetry import printable
 
 if TYPE_CHECKING:
+    from riskstream.audit.explaining import Explanation
     from riskstream.audit.orders import Order
     from riskstream.audit.removal import Report
     from riskstream.audit.replaying import Replayed
@@ -33,6 +34,12 @@ def _value(value: Value) -> str:
 def _source(source: Source) -> str:
     sent = f", at {source.timestamp}" if source.timestamp else ""
     return f"{source.topic}, partition {source.partition}, offset {source.offset}{sent}"
+
+
+def _offer(offer: Offer) -> str:
+    terms = f"{offer.limit:,.2f} over {offer.term_months} months at {offer.apr:.2%}"
+    why = "".join(f"; a counter-offer: {reason.text}" for reason in offer.reasons)
+    return f"{terms}, {offer.instalment:,.2f} a month{why}"
 
 
 def _counted(records: dict[str, int]) -> str:
@@ -61,6 +68,8 @@ def _print_story(story: "Story") -> None:
     facts = {
         "Decided": f"{d.decided_at}, as {d.decision_id}",
         "Score": "none" if d.score is None else f"{d.score:.6g}" + f" ({limits})" * bool(limits),
+        **({"Points": f"{d.points}, grade {d.grade}"} if d.grade else {}),
+        **({"Offer": _offer(d.offer)} if d.offer else {}),
         "Model": d.model or "none",
         "Policy": d.policy,
         "Tier": d.tier + (f", because of: {audit.tier_cause}" if audit.tier_cause else ""),
@@ -95,6 +104,20 @@ def _print_story(story: "Story") -> None:
     for title, lines in sections.items():
         if lines or title == "Labels":
             _say("", title, *(f"  {line}" for line in lines or ["none so far"]))
+
+
+def print_explanation(found: "Explanation") -> None:
+    d = found.decision
+    _say(f"{d.flow} {d.event_id}: {d.outcome}, with a score of {d.score:.4g} from {d.model}", "")
+    _say("Reasons of record", *(f"  {reason.text}" for reason in d.reasons or ()), "")
+    _say(f"A cross-check in log-odds, not of record. The base value is {found.base_value:g}.")
+    rows = (
+        [one.name, _value(one.value), *(f"{n:+.3f}" for n in (one.shap, one.lime, one.fused))]
+        for one in found.inputs
+    )
+    print_table(["Input", "Value", "SHAP", "LIME", f"Fused, {found.lime_weight:g} LIME"], rows, 1)
+    _say(*(f"The pricing rule {n} added {share:+.3f}." for n, share in found.pricing_rules.items()))
+    _say(f"Cosine {found.likeness:.2f}. LIME explains {found.lime_fit:.0%} of the variance.")
 
 
 def print_listing(listing: "Listing") -> None:

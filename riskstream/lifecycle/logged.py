@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from riskstream.columns import Column, Integers, Mask, Numbers, Texts, texts
 from riskstream.expressions.values import Kind
 from riskstream.pipeline.decider import INVALID_EVENT
+from riskstream.pipeline.recorded import as_column
 from riskstream.project.model import Flow
 from riskstream.readers.events import Events
 from riskstream.records import Value
@@ -130,19 +131,5 @@ def _columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[s
             numbers = np.fromiter(values, np.float64, len(rows) * len(names))
             columns.update(zip(names, numbers.reshape(-1, len(names)).T.copy(), strict=True))
     for name in kinds.keys() - columns.keys():
-        columns[name] = _column([row.get(name) for row in rows], kinds[name])
+        columns[name] = as_column([row.get(name) for row in rows], kinds[name])
     return columns
-
-
-def _column(values: list[Value], kind: Kind) -> Column:
-    """A value of another type, from before the field's type was changed, is missing."""
-    if kind.is_text:
-        return texts([value if isinstance(value, str) else None for value in values])
-    try:
-        if kind is Kind.TIME and any(isinstance(value, str) for value in values):
-            written = [v.removesuffix("Z") if isinstance(v, str) else "NaT" for v in values]
-            moments = np.array(written, "datetime64[us]")
-            return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
-        return np.array(values, np.float64)
-    except ValueError:
-        return np.array([None if isinstance(v, str) else v for v in values], np.float64)

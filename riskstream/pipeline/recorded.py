@@ -1,0 +1,21 @@
+"""The values of audit records as columns again."""
+
+import numpy as np
+
+from riskstream.columns import Column, texts
+from riskstream.expressions.values import Kind
+from riskstream.records import Value
+
+
+def as_column(values: list[Value], kind: Kind) -> Column:
+    """A value of another type, from before the field's type was changed, is missing."""
+    if kind.is_text:
+        return texts([value if isinstance(value, str) else None for value in values])
+    try:
+        if kind is Kind.TIME and any(isinstance(value, str) for value in values):
+            written = [v.removesuffix("Z") if isinstance(v, str) else "NaT" for v in values]
+            moments = np.array(written, "datetime64[us]")
+            return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
+        return np.array(values, np.float64)
+    except ValueError:
+        return np.array([None if isinstance(v, str) else v for v in values], np.float64)
