@@ -56,12 +56,17 @@ def init(
     time_format: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="How times are written, like %d/%m/%Y.")
     ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None,
+        typer.Option(help="The decimal mark, where values such as 1,200 leave it open."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a flow to riskstream.yaml, guessing its roles and fields from a file."""
     from riskstream.cli.output import print_json, print_table
     from riskstream.onboarding.guesses import Choices
     from riskstream.onboarding.writing import add_flow
+    from riskstream.project.fields import DECIMAL_MARKS
     from riskstream.project.model import FILE_NAME, STANDARD_FLOWS
 
     if not (kind := kind or STANDARD_FLOWS.get(flow_name)):
@@ -73,7 +78,8 @@ def init(
         if not role or not column or role in roles:
             raise InputError(f"--map {entry}: give each role once, like --map card=card_number")
         roles[role] = column
-    choices = Choices(roles, ignore or (), bad or (), good or (), time_format)
+    mark = DECIMAL_MARKS[decimal] if decimal else None
+    choices = Choices(roles, ignore or (), bad or (), good or (), time_format, mark)
     guess = add_flow(context.obj, flow_name, kind, file, choices)
     paths = {role: profile.path for role, profile in guess.roles.items()}
     for warning in guess.findings.warnings:
@@ -172,6 +178,7 @@ def train(
     import msgspec
 
     from riskstream.cli.output import print_json
+    from riskstream.cli.training_views import further_lines, protected_use
     from riskstream.lifecycle.attachments import train_and_register
     from riskstream.registry.versions import Registry
     from riskstream.replay.loading import load_history, with_features
@@ -186,6 +193,7 @@ def train(
     is_champion = registry.journal.state().champion == manifest.version
     if as_json:
         facts = msgspec.to_builtins(manifest) | {"inputs": [item.name for item in manifest.inputs]}
+        facts["protected"] = protected_use(flow)
         print_json({"model": trained.name, "champion": is_champion, **facts})
         return
     training, metrics = manifest.training, manifest.metrics
@@ -203,6 +211,8 @@ def train(
         f"  thresholds  review from {manifest.thresholds['review']:g}, "
         f"decline from {manifest.thresholds['decline']:g}"
     )
+    for line in further_lines(flow, manifest):
+        print(line)
 
 
 def score(

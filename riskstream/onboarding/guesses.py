@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from riskstream.errors import InputError, suggest
 from riskstream.expressions.compiler import RESERVED
@@ -17,17 +17,22 @@ from riskstream.onboarding.names import (
     ROLE_NAMES,
     UNREAD_TIME,
 )
+from riskstream.onboarding.notation import narrow_formats, settle_marks
 from riskstream.onboarding.profiles import FEW_VALUES, Profile
 from riskstream.privacy import is_secret_name
 from riskstream.project.fields import DEFAULT_BAD, DEFAULT_DECLINED, DEFAULT_GOOD, ROLE_TYPES
 from riskstream.project.model import FieldType, FlowKind
 from riskstream.project.settings import is_name
+from riskstream.readers.headers import header_spellings
 
 
 @dataclass
 class Guess:
     roles: dict[str, Profile] = field(default_factory=dict)
     time_formats: dict[str, str] = field(default_factory=dict)
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    """Both by path."""
     fields: dict[str, tuple[FieldType, str]] = field(default_factory=dict)
     """By name: the type and the path."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -48,9 +53,17 @@ class Choices:
     bad: Sequence[str] = ()
     good: Sequence[str] = ()
     time_format: str | None = None
+    decimal_mark: str | None = None
 
 
 def guess_flow(profiles: Mapping[str, Profile], kind: FlowKind, choices: Choices) -> Guess:
+    spelled = header_spellings(profiles, [*choices.roles.values(), *choices.ignore])
+    own = {asked: path for path, asked in spelled.items()}
+    choices = replace(
+        choices,
+        roles={role: own.get(path, path) for role, path in choices.roles.items()},
+        ignore=[own.get(path, path) for path in choices.ignore],
+    )
     for path in [*choices.roles.values(), *choices.ignore]:
         if path not in profiles:
             raise InputError(f"the file has no column '{path}'{suggest(path, profiles)}")
@@ -64,16 +77,35 @@ def guess_flow(profiles: Mapping[str, Profile], kind: FlowKind, choices: Choices
     for role, profile in guess.roles.items():
         if profile.holds_cards and role != "card":
             raise InputError(f"'{profile.path}' holds card numbers, so it can only be the card")
-    _settle_times(guess, choices)
+    _settle_times(guess, list(profiles.values()), choices)
     _settle_labels(guess, kind, choices)
-    if (amount := guess.roles.get("amount")) and not amount.is_number:
-        raise InputError(
-            f"the amounts in '{amount.path}' are not plain numbers like 1200.50; "
-            "export them without currency signs or thousands separators, and with a decimal point"
-        )
     for profile in free:
         _guess_field(guess, profile)
+    _settle_numbers(guess, profiles, choices)
     return guess
+
+
+def _settle_numbers(guess: Guess, profiles: Mapping[str, Profile], choices: Choices) -> None:
+    numbers = [profiles[path] for type_, path in guess.fields.values() if type_ == "number"]
+    guess.units = {profile.path: profile.unit for profile in numbers if profile.unit}
+    if amount := guess.roles.get("amount"):
+        has_currency = "currency" in guess.roles
+        if not amount.is_quantity(in_any_unit=has_currency):
+            raise InputError(
+                f"the amounts in '{amount.path}' are not numbers in one currency, like 1200.50 or "
+                "$1,200.50; name another column with --map amount=COLUMN, or the column of "
+                "currencies with --map currency=COLUMN"
+            )
+        numbers.insert(0, amount)
+        if amount.unit and not has_currency:
+            guess.units[amount.path] = amount.unit
+    guess.decimal_marks = settle_marks(numbers, choices.decimal_mark)
+    if "," in guess.decimal_marks.values():
+        paths = ", ".join(path for path, mark in guess.decimal_marks.items() if mark == ",")
+        guess.remarks.append(f"Read with a decimal comma, so that 1.200 is 1200: {paths}.")
+    if guess.units:
+        units = ", ".join(f"{path} in {unit}" for path, unit in guess.units.items())
+        guess.remarks.append(f"Read as numbers, with or without their unit: {units}.")
 
 
 def _fits(role: str, profile: Profile, kind: FlowKind) -> bool:
@@ -138,13 +170,15 @@ def _guess_roles(guess: Guess, free: list[Profile], kind: FlowKind, choices: Cho
     guess.roles = {role: guess.roles[role] for role in sorted(guess.roles, key=order.index)}
 
 
-def _settle_times(guess: Guess, choices: Choices) -> None:
+def _settle_times(guess: Guess, profiles: Sequence[Profile], choices: Choices) -> None:
     for role in ("time", "label_time"):
         if not (profile := guess.roles.get(role)):
             continue
         formats = profile.time_formats
         if choices.time_format and (role == "time" or len(formats) != 1):
             formats = [choices.time_format]
+        elif len(formats) > 1:
+            formats = narrow_formats(profile, profiles)
         if len(formats) > 1:
             raise InputError(
                 f"the dates in '{profile.path}', like {profile.sample[0]}, could be {formats[0]} "
@@ -225,7 +259,7 @@ def _field_type(profile: Profile) -> tuple[FieldType | None, str]:
     if UNREAD_TIME.search(profile.words) and profile.distinct > 2:
         return None, "named like a time, but not written as one; see --map and --time-format"
     is_index = re.fullmatch(r"(column|unnamed)_[01]|index|row(_?(no|number))?", profile.words)
-    if profile.is_number and not (
+    if profile.is_quantity() and not (
         is_index or CODES.search(profile.words) or profile.has_leading_zeros
     ):
         return "number", ""

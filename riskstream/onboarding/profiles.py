@@ -2,18 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from riskstream.errors import InputError
 from riskstream.privacy import is_card_number, words_of
+from riskstream.readers.dates import CLOCKS, DATES, read_date, split_moment
 from riskstream.readers.files import is_parquet, parquet_value_counts, read_chunks
 from riskstream.readers.history import report_faults
 from riskstream.readers.mapping import Document, pick
+from riskstream.readers.numerals import (
+    Numeral,
+    conversion,
+    is_multiplier,
+    parse_numeral,
+)
 from riskstream.readers.values import (
     MISSING_WORDS,
     TRUTHS,
@@ -26,12 +33,6 @@ from riskstream.times import DAY
 
 FEW_VALUES = 50
 _CHECKED = 2000
-_DATES = (
-    *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%Y/%m/%d", "%Y-%m-%d"),
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b-%Y", "%b %Y", "%Y-%m"),
-)
-_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 _VALUE_AS_NAME = re.compile(r"[-+]?[0-9][-+0-9.:/ TZ]*")
 _TIME_WORDS = re.compile(r"time|date|created|epoch|(^|_)(ts|dt|at|when)$")
 
@@ -44,6 +45,14 @@ class Profile:
     rows_sampled: int
     counts: Counter[str | None] | None = field(default_factory=Counter)
     """Over the whole file, or None if there are more than a few different values."""
+    file: Path | None = None
+    """Set if the file goes on past the sample."""
+
+    def later_rows(self) -> Generator[Callable[[str], list[Any]], None, None]:
+        """For each further part of the file, what gives its values at a path."""
+        for chunk in read_chunks(self.file) if self.file else ():
+            if chunk.numbers[:1] != [1]:
+                yield partial(pick, chunk.documents)
 
     @cached_property
     def words(self) -> str:
@@ -84,7 +93,37 @@ class Profile:
 
     @cached_property
     def is_number(self) -> bool:
-        return self.share(read_number) >= 0.8
+        """Whether it can be read with no setting for its decimal mark or unit."""
+        return self.share(lambda value: "," not in str(value) and read_number(value)) >= 0.8
+
+    @cached_property
+    def _numerals(self) -> list[Numeral]:
+        texts = {value for value in self.sample if isinstance(value, str)}
+        marked = {text for text in texts if not text.replace(".", "").isdigit()}
+        parsed = {text: numeral for text in marked if (numeral := parse_numeral(text))}
+        return [parsed[v] for v in self.sample if isinstance(v, str) and v in parsed]
+
+    @cached_property
+    def unit(self) -> str | None:
+        """The commonest, unless it is a stray among bare numbers, as in "12 abc"."""
+        units = Counter(n.unit for n in self._numerals if n.unit and not is_multiplier(n.unit))
+        if not units:
+            return None
+        [(unit, count)] = units.most_common(1)
+        return unit if count >= 0.05 * len(self.texts) else None
+
+    def is_quantity(self, in_any_unit: bool = False) -> bool:
+        """Whether it holds numbers, however they are written, and not bands such as "1-3 years"."""
+
+        def fits(value: Any) -> bool:
+            if not isinstance(value, str) or not (numeral := parse_numeral(value)):
+                return read_number(value) is not None
+            return in_any_unit or conversion(numeral.unit, self.unit) is not None
+
+        share = self.share(fits)
+        misfits = (1 - share) * len(self.texts)
+        has_other_kinds = self.distinct <= FEW_VALUES and misfits >= 10 and share < 0.99
+        return share >= 0.8 and not has_other_kinds
 
     @property
     def is_truth(self) -> bool:
@@ -115,19 +154,36 @@ class Profile:
             )
         if self.share(lambda value: bool(re.search(r"[0-9]{2}", str(value))), 50) < 0.5:
             return []
-        if self._fit(None) >= 0.8:
+        if self.share(_is_standard_time) >= 0.8:
             return [None]
-        candidates = [date + clock for date in _DATES for clock in _CLOCKS]
-        fits = {c: self._fit(c) for c in candidates if self._fit(c, 20) > 0}
-        return [c for c, fit in fits.items() if fit == max(fits.values()) and fit >= 0.8]
+        fits = {d: self._fit(d) for d in DATES if self._fit(d, 20) > 0}
+        dates = [d for d, fit in fits.items() if fit == max(fits.values()) and fit >= 0.8]
+        dates = [d for d in dates if "%B" not in d or d.replace("%B", "%b") not in dates]
+        if not dates:
+            return []
+        clock = max(CLOCKS, key=lambda c: self.share(partial(_has_form, dates[0] + c), 20))
+        return [date + clock for date in dates]
 
-    def _fit(self, time_format: str | None, limit: int = _CHECKED) -> float:
-        return self.share(lambda value: read_time(value, time_format, UTC), limit)
+    def _fit(self, pattern: str, limit: int = _CHECKED) -> float:
+        def fits(value: Any) -> bool:
+            parts = split_moment(str(value))
+            return bool(parts and read_date(parts[0], pattern))
+
+        return self.share(fits, limit)
 
     @property
     def has_time_of_day(self) -> bool:
         time_format = self.time_formats[0] if self.time_formats else None
         return self.share(lambda value: read_time(value, time_format, UTC) % DAY != 0) > 0.5
+
+
+def _is_standard_time(value: Any) -> bool:
+    is_standard = not isinstance(value, str) or re.match(r"\s*[0-9]{4}-?[0-9]{2}-?[0-9]{2}", value)
+    return bool(is_standard) and read_time(value, None, UTC) is not None
+
+
+def _has_form(pattern: str, value: Any) -> bool:
+    return read_date(str(value).strip(), pattern) is not None
 
 
 def profile_file(file: Path) -> dict[str, Profile]:
@@ -141,6 +197,9 @@ def profile_file(file: Path) -> dict[str, Profile]:
                 values = [v for v in pick(documents, path) if v is not None and v != ""]
                 profiles[path] = Profile(path, values, len(documents))
             _check_header(file, list(profiles))
+        else:
+            for profile in profiles.values():
+                profile.file = file
         few = [profile for profile in profiles.values() if profile.counts is not None]
         if chunk.numbers[:1] != [1] and is_parquet(file):
             # Parquet can count a column without making a document of each row.

@@ -19,6 +19,7 @@ from riskstream.project.loader import parse_project, read_text
 from riskstream.project.model import FILE_NAME, STANDARD_FLOWS, FlowKind, Project
 from riskstream.project.settings import Setting
 from riskstream.readers.files import read_chunks
+from riskstream.readers.numerals import MARK_NAMES
 
 _NEW_FILE = """\
 # The riskstream project file. Every key is described in docs/project-file.md.
@@ -139,25 +140,37 @@ def _flow_lines(name: str, kind: FlowKind, guess: Guess) -> list[str]:
 
 def _field_line(name: str, guess: Guess) -> str:
     type_, path = guess.fields[name]
-    parts = [f"from: {quoted(path)}"] * (name != path)
+    source = _source(path, _notation(path, guess))
+    parts = [f"from: {source}"] * (source != quoted(name))
     if codes := guess.findings.special.get(name):
         parts.append(f"special: {{{', '.join(f'{c}: {quoted(m)}' for c, m in codes.items())}}}")
     return f"{name}: {{type: {type_}, {', '.join(parts)}}}" if parts else f"{name}: {type_}"
 
 
+def _notation(path: str, guess: Guess) -> list[str]:
+    mark, unit = guess.decimal_marks.get(path), guess.units.get(path)
+    settings = [f"decimal: {MARK_NAMES[mark]}"] if mark else []
+    return [*settings, f"unit: {quoted(unit)}"] if unit else settings
+
+
+def _source(path: str, settings: list[str]) -> str:
+    return f"{{path: {quoted(path)}, {', '.join(settings)}}}" if settings else quoted(path)
+
+
 def _origin(role: str, guess: Guess) -> str:
     profile = guess.roles[role]
     if role in guess.time_formats:
-        return f"{{path: {quoted(profile.path)}, format: {quoted(guess.time_formats[role])}}}"
+        return _source(profile.path, [f"format: {quoted(guess.time_formats[role])}"])
+    settings = _notation(profile.path, guess) if role == "amount" else []
     if role == "amount" and re.search(r"cents|minor", profile.words):
         guess.remarks.append(f"{profile.path} is read as being in minor units, such as cents.")
-        return f"{{path: {quoted(profile.path)}, minor_units: true}}"
+        return _source(profile.path, [*settings, "minor_units: true"])
     if role == "amount" and "." in profile.path and all(type(v) is int for v in profile.sample):
         guess.remarks.append(
             f"Every {profile.path} is a whole number. If those are cents, set the amount to "
             f"{{path: {quoted(profile.path)}, minor_units: true}}."
         )
-    return quoted(profile.path)
+    return _source(profile.path, settings)
 
 
 def _insert(text: str, root: Setting, flow: list[str]) -> str:

@@ -25,6 +25,7 @@ ROLE_TYPES: dict[str, FieldType] = {
 HINDSIGHT_ROLES = ("label", "label_time", "outcome")
 """Known only after the decision: read from history files, never from an event."""
 EPOCH_UNITS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
+DECIMAL_MARKS = {"point": ".", "comma": ","}
 DEFAULT_BAD = ("1", "true", "yes", "y", "t", "bad", "fraud", "default", "chargeback")
 DEFAULT_GOOD = ("0", "false", "no", "n", "f", "good", "legit", "legitimate", "genuine")
 DEFAULT_DECLINED = ("decline", "declined", "deny", "denied", "reject", "rejected", "blocked")
@@ -47,7 +48,8 @@ def read_origins(setting: Setting, type_: FieldType, secrets: frozenset[str]) ->
 def _read_origin(setting: Setting, type_: FieldType) -> Origin:
     if not setting.is_mapping:
         return Origin(setting.text())
-    setting.only("path", *{"number": ["minor_units"], "time": ["format"]}.get(type_, []))
+    keys = {"number": ["minor_units", "decimal", "unit"], "time": ["format"]}
+    setting.only("path", *keys.get(type_, []))
     minor_units: int | Literal["currency"] = 0
     if (units := setting["minor_units"]) and units.text().isdigit():
         minor_units = int(units.number(0, 9))
@@ -56,7 +58,11 @@ def _read_origin(setting: Setting, type_: FieldType) -> Origin:
     time_format = setting["format"].optional_text()
     if time_format and time_format not in EPOCH_UNITS and not _is_pattern(time_format):
         setting["format"].fail(f"write a pattern like %d/%m/%Y, or one of {', '.join(EPOCH_UNITS)}")
-    return Origin(setting["path"].text(), minor_units, time_format)
+    mark = DECIMAL_MARKS[setting["decimal"].choice(DECIMAL_MARKS)] if setting["decimal"] else None
+    unit = setting["unit"].optional_text()
+    if unit and re.search(r"[\s0-9.,()+<>='-]", unit):
+        setting["unit"].fail('write one word or sign, like months, "%" or "$"')
+    return Origin(setting["path"].text(), minor_units, time_format, mark, unit)
 
 
 def _is_pattern(time_format: str) -> bool:

@@ -64,6 +64,10 @@ class Origin:
     minor_units: int | Literal["currency"] = 0
     """How many decimal places the value is shifted by."""
     time_format: str | None = None
+    decimal_mark: str | None = None
+    """For numbers that come as text. None reads 1.200 as a fraction, and refuses 1,200."""
+    unit: str | None = None
+    """The unit or currency sign that a number may carry."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """From producers' documents, flat or nested, to a flow's fields."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from riskstream.columns import Column, Mask, Numbers, is_missing, texts
 from riskstream.privacy import has_long_number, hash_own_card
-from riskstream.project.model import Field, Flow, Project
+from riskstream.project.model import Field, Flow, Origin, Project
 from riskstream.readers.values import UnreadableError, read_column, read_text
 from riskstream.records import Fault
 from riskstream.times import DAY, format_time, now_us
@@ -96,8 +96,9 @@ def map_fields(documents: Sequence[Document], fields: Iterable[Field], project: 
 def _read_field(
     documents: Sequence[Document], field: Field, project: Project, mapped: Mapped
 ) -> Column:
+    currencies = mapped.columns.get("currency")
     if len(field.origins) == 1 and not (origin := field.origins[0]).minor_units:
-        part, faults = read_column(pick(documents, origin.path), field, origin, project)
+        part, faults = _read_origin(documents, field, origin, project, currencies)
         mapped.faults = faults | mapped.faults
         return part
     column: Column = np.full(len(documents), None if field.kind.is_text else np.nan)
@@ -106,7 +107,8 @@ def _read_field(
         wanted = (
             documents if len(rows) == len(documents) else [documents[row] for row in rows.tolist()]
         )
-        part, faults = read_column(pick(wanted, origin.path), field, origin, project)
+        own = None if currencies is None else currencies[rows]
+        part, faults = _read_origin(wanted, field, origin, project, own)
         if origin.minor_units == "currency":
             codes = mapped.columns.get("currency", np.full(len(documents), project.currency))[rows]
             places = [_DECIMAL_PLACES.get(code or project.currency or "", 2) for code in codes]
@@ -121,6 +123,33 @@ def _read_field(
         if not len(rows := rows[absent]):
             break
     return column
+
+
+def _read_origin(
+    documents: Sequence[Document],
+    field: Field,
+    origin: Origin,
+    project: Project,
+    currencies: Column | None,
+) -> tuple[Column, dict[int, Fault]]:
+    """An amount with no unit of its own may carry the sign of its event's currency."""
+    values = pick(documents, origin.path)
+    column, faults = read_column(values, field, origin, project)
+    if not faults or field.name != "amount" or origin.unit or origin.minor_units:
+        return column, faults
+    by_code: dict[str, list[int]] = {}
+    for row in faults:
+        if code := (None if currencies is None else currencies[row]) or project.currency:
+            by_code.setdefault(code, []).append(row)
+    for code, rows in by_code.items():
+        signed = replace(origin, unit=code)
+        column[rows], left = read_column([values[row] for row in rows], field, signed, project)
+        for place, row in enumerate(rows):
+            if place in left:
+                faults[row] = left[place]
+            else:
+                del faults[row]
+    return column, faults
 
 
 def _without_own_cards(

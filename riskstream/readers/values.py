@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from riskstream.columns import Column, Numbers, texts
 from riskstream.privacy import (
+    digits_of,
     has_long_number,
     hash_card_numbers,
     is_card_number,
@@ -21,6 +22,8 @@ from riskstream.privacy import (
 )
 from riskstream.project.fields import EPOCH_UNITS
 from riskstream.project.model import Field, Origin, Project
+from riskstream.readers.dates import read_moment
+from riskstream.readers.numerals import NumeralError, parse_numeral
 from riskstream.records import Fault
 from riskstream.times import to_us
 
@@ -40,8 +43,10 @@ TRUTHS = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "1": 1.0, "1.0": 1.0} | {
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _SPREADSHEET_ROUNDED = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]{2}")
+_SPREADSHEET_TEXT = re.compile(r'="([^"]*)"')
+_DAY_AND_MONTH = re.compile(r"[0-9]{1,2}[/-][0-9]{1,2}[/-][0-9]{2}")
 _ZONE = re.compile(r":.*[Z+-]")
-_UNUSUAL_TEXT = re.compile(r"[.\s]")
+_UNUSUAL_TEXT = re.compile(r"[.=\s]")
 _UNUSUAL_WORDS = _NULL_WORDS | {"True", "False", "TRUE", "FALSE"}
 _MISSING_SPELLINGS = frozenset(
     spell(word) for word in MISSING_WORDS for spell in (str.lower, str.upper, str.title)
@@ -62,12 +67,15 @@ def _show(value: object) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
-def read_number(value: object) -> float:
+def read_number(
+    value: object, mark: str | None = None, unit: str | None = None, is_exact: bool = False
+) -> float:
+    """`mark` is the decimal mark of text. `is_exact` refuses the likes of "10+" and "< 1"."""
     if isinstance(value, str):
-        if not _NUMBER.fullmatch(value := value.strip()):
+        if not _NUMBER.fullmatch(value := value.strip()) or (mark == "," and "." in value):
             if value.lower() in MISSING_WORDS:
                 return math.nan
-            raise UnreadableError("wrong_type", f"expected a number, got {_show(value)}")
+            value = _read_numeral(value, mark, unit, is_exact)
     elif isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         raise UnreadableError("wrong_type", f"expected a number, got {_show(value)}")
     elif isinstance(value, float) and not math.isfinite(value):
@@ -75,6 +83,19 @@ def read_number(value: object) -> float:
     if abs(value if isinstance(value, int) else float(value)) > MAX_NUMBER:
         raise UnreadableError("out_of_range", f"the number is beyond ±{MAX_NUMBER:g}")
     return float(value)
+
+
+def _read_numeral(text: str, mark: str | None, unit: str | None, is_exact: bool) -> float:
+    if mark != "." and _NUMBER.fullmatch(plain := text.replace(",", ".")) and "e" in text.lower():
+        return float(plain)
+    numeral = parse_numeral(text)
+    if not numeral or (is_exact and numeral.bound is not None):
+        raise UnreadableError("wrong_type", f"expected a number, got {_show(text)}")
+    try:
+        return numeral.quantity(mark, unit)
+    except NumeralError as error:
+        problem = f"expected a number, got {_show(text)}, which {error}"
+        raise UnreadableError("wrong_type", problem) from None
 
 
 def read_truth(value: object) -> float:
@@ -99,6 +120,8 @@ def read_text(value: object) -> str | None:
     text = str(value).strip().replace("\N{NO-BREAK SPACE}", " ")
     if len(text) > MAX_TEXT_LENGTH:
         raise UnreadableError("too_long", f"it is longer than {MAX_TEXT_LENGTH} characters")
+    if text.startswith("=") and (kept := _SPREADSHEET_TEXT.fullmatch(text)):
+        text = kept[1]
     if "." in text:
         if whole := _WHOLE_WITH_POINT.fullmatch(text):
             return whole[1]
@@ -139,7 +162,11 @@ def read_time(value: object, time_format: str | None, zone: tzinfo) -> float:
     except ValueError:
         if text.lower() in MISSING_WORDS:
             return math.nan
+    if written := read_moment(text, time_format):
+        return to_us(written, zone)
     expected = time_format or "2025-03-01T14:30:00Z"
+    if not time_format and _DAY_AND_MONTH.match(text):
+        expected += "; set 'format' to say whether the day comes first, like %d/%m/%Y"
     raise UnreadableError("invalid_time", f"{_show(value)} is not a real time like {expected}")
 
 
@@ -169,7 +196,9 @@ def read_column(
 
 
 def _is_card_as_number(value: Any) -> bool:
-    number = abs(Decimal(str(value).strip()))
+    if not _NUMBER.fullmatch(text := str(value).strip()):
+        return is_card_number(digits_of(text))
+    number = abs(Decimal(text))
     return number == int(number) and is_card_number(str(int(number)))
 
 
@@ -223,6 +252,8 @@ def _read_if_plain(
             tokens = dict(zip(distinct, map(project.hash_card, distinct), strict=True))
             words = list(map(tokens.__getitem__, words))
         return texts(words)
+    if origin.decimal_mark == "," and str in types:
+        return None
     is_many = len(values) > _WORTH_ARROW
     with suppress(OverflowError, pa.ArrowException):
         if field.type == "number" and (types == {str} or types <= {int, float, type(None)}):
@@ -242,7 +273,8 @@ def _read_if_plain(
 def _reader(field: Field, origin: Origin, project: Project) -> Callable[[Any], Any]:
     match field.type:
         case "number":
-            return read_number
+            mark, unit, is_exact = origin.decimal_mark, origin.unit, field.name == "amount"
+            return lambda value: read_number(value, mark, unit, is_exact)
         case "boolean":
             return read_truth
         case "time":

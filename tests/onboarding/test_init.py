@@ -96,7 +96,8 @@ def test_a_credit_model_does_not_see_protected_fields(tmp_path):
         (PAYMENTS, ("--map", "device=cvv"), "secret"),
         (PAYMENTS, ("--map", "id=number"), "can only be the card"),
         ("id,date\n1,01/02/2025\n", (), "could be %d/%m/%Y or %m/%d/%Y"),
-        ('id,amount\n1,"1.200,50"\n', (), "not plain numbers"),
+        ('id,amount\n1,"1,200"\n', (), "--decimal point or --decimal comma"),
+        ("id,amount\n1,1.2k\n", (), "not numbers in one currency"),
         ("1,2025-03-01,5,a\n2,2025-03-02,6,b\n", (), "add a line of column names"),
     ],
 )
