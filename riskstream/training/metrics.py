@@ -89,6 +89,34 @@ def propose_thresholds(
     return {"review": float(f"{between[review]:.4g}"), "decline": float(f"{limit:.4g}")}
 
 
+def propose_credit_thresholds(
+    scores: Numbers, bad_share: float, weights: Numbers, least_precision: float = 0
+) -> dict[Outcome, float]:
+    """Decline from three times the book's odds of default, or from even odds if that is lower.
+
+    Review from two thirds of those odds, as far as the queue has room. The scores are
+    calibrated, so no labels are needed, and a small history gives steady thresholds.
+    """
+    odds = min(3 * bad_share / (1 - bad_share), 1)
+    decline, review = max(odds / (1 + odds), least_precision), odds / (1.5 + odds)
+    curve = Curve.of(scores, np.ones(len(scores), bool), weights)
+    room = weights[scores >= decline].sum() + _REVIEW_SHARE["credit"] * weights.sum()
+    if len(beyond := curve.thresholds[curve.bad > room]):
+        review = min(max(review, beyond[0] * 1.001), decline)
+    return {"review": float(f"{review:.4g}"), "decline": float(f"{decline:.4g}")}
+
+
+def monotone_cost(
+    bound: Numbers, free: Numbers, is_bad: Mask, weights: Numbers
+) -> dict[str, float]:
+    """From the scores with and without the constraints. Negative where they help."""
+    within, without = (summarise(scores, is_bad, weights) for scores in (bound, free))
+    return {
+        "monotone_auc_cost": round(without["auc"] - within["auc"], 6),
+        "monotone_log_loss_cost": round(within["log_loss"] - without["log_loss"], 6),
+    }
+
+
 def calibration(scores: Numbers, is_bad: Mask) -> list[tuple[int, float, float]]:
     """(events, mean score, share of bad events) for each tenth of the range that has events."""
     bins = np.minimum(scores * 10, 9).astype(int)

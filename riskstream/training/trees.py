@@ -1,47 +1,53 @@
 """Gradient-boosted trees for one flow."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import xgboost
 
-from riskstream.columns import Integers, Mask, Numbers, number_distinct
+from riskstream.columns import Integers, Mask, Numbers
 from riskstream.errors import InputError, RiskstreamError
 from riskstream.inference.scorer import LocalScorer
-from riskstream.project.lineage import window_dependents
-from riskstream.project.model import Flow
+from riskstream.project.lineage import dependents, window_dependents
+from riskstream.project.model import Flow, Special
 from riskstream.registry.model import (
     BOOSTER_FILE,
     ONNX_FILE,
     PASSED_LOSS,
     STATELESS_PREFIX,
-    Input,
     Manifest,
-    Matrix,
     Model,
     Stateless,
     Training,
-    encode_inputs,
     file_hashes,
 )
 from riskstream.telemetry import Advance, progress, warn
 from riskstream.times import format_time, now_us
+from riskstream.training.credit import STEPS, choose_recipe
+from riskstream.training.encoding import Trees, constraints, encode_lesson
 from riskstream.training.export import PARITY, parity_probe, to_onnx
+from riskstream.training.folds import folds
 from riskstream.training.lesson import Lesson
-from riskstream.training.metrics import propose_thresholds, summarise, usual_loss
+from riskstream.training.metrics import (
+    monotone_cost,
+    propose_credit_thresholds,
+    propose_thresholds,
+    summarise,
+    usual_loss,
+)
+from riskstream.training.pricing import with_pricing_rules
 from riskstream.training.profiles import profiled
 
 MIN_PER_CLASS = 10
 _HELD_OUT_SHARE = 0.2
 _MAX_TREES, _PATIENCE = 400, 30
-_MAX_GOOD_ROWS = 300_000
-"""Beyond this, good events are sampled and weighted. All bad ones are kept."""
 _ROWS_WORTH_THREADS = 50_000
 """On fewer rows, threads mostly wait for each other, and for far longer on a busy machine."""
-_MIN_CATEGORY_ROWS, _MAX_CATEGORIES = 20, 2000
 _SETTINGS = {
     "objective": "binary:logistic",
     "tree_method": "hist",
@@ -55,16 +61,28 @@ _SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class _Fit:
-    inputs: list[Input]
-    booster: xgboost.Booster
-    base_score: float
+class _Learned(NamedTuple):
+    final: Trees
+    fit: Callable[[Lesson], Trees]
+    metrics: dict[str, float]
+    held_out_scores: Numbers
 
 
 def train_servable(flow: Flow, lesson: Lesson, source: str) -> Model:
-    """With a stateless model beside it, if some of its inputs need windows and some do not."""
-    model, windowed = train_trees(flow, lesson, source), window_dependents(flow)
+    """With its stateless model and its pricing rules, where the flow calls for them."""
+    _warn_of_loose_features(flow)
+    model, fit = _train(flow, lesson, source)
+    model = _with_stateless(flow, lesson, source, model)
+    return with_pricing_rules(flow, lesson, model, fit) if flow.kind == "credit" else model
+
+
+def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float = 0) -> Model:
+    return _train(flow, lesson, source, least_precision)[0]
+
+
+def _with_stateless(flow: Flow, lesson: Lesson, source: str, model: Model) -> Model:
+    """Adds a second model, if some of the inputs need windows and some do not."""
+    windowed = window_dependents(flow)
     own = tuple(name for name in flow.model_inputs if name not in windowed)
     if own in ((), flow.model_inputs):
         return model
@@ -79,21 +97,26 @@ def train_servable(flow: Flow, lesson: Lesson, source: str) -> Model:
     return Model(manifest, files)
 
 
-def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float = 0) -> Model:
-    """Fits twice: without the held-out events, to measure, and then on all, to serve."""
+def _train(
+    flow: Flow, lesson: Lesson, source: str, least_precision: float = 0
+) -> tuple[Model, Callable[[Lesson], Trees]]:
+    """Fits twice: without the held-out events, to measure, and then on all, to serve.
+
+    Also returns a way to fit the same kind of trees to other events.
+    """
     events, is_bad = lesson.events, lesson.is_bad
     _check(flow, is_bad)
     fitting, held_out = map(lesson.take, _split(flow, is_bad))
-    threads = {"nthread": 1} if len(events) < _ROWS_WORTH_THREADS else {}
-    with xgboost.config_context(**threads), progress("Training", 3 * _MAX_TREES) as advance:
-        trees = _choose_size(flow, fitting, advance)
-        trial, final = (_fit(flow, part, trees, advance) for part in (fitting, lesson))
-    later = held_out.events
-    scores = _predict(trial, encode_inputs(trial.inputs, later.columns, len(later)))
-    thresholds = propose_thresholds(
-        scores, held_out.is_bad, flow.kind, held_out.weights, least_precision
-    )
-    metrics = summarise(scores, held_out.is_bad, held_out.weights)
+    learn = _learn_credit if flow.kind == "credit" else _learn_payments
+    with _threads_for(lesson):
+        final, fit, metrics, scores = learn(flow, lesson, fitting, held_out)
+    later, weights, trees = held_out.events, held_out.weights, final.booster.num_boosted_rounds()
+    if flow.kind == "credit":
+        thresholds = propose_credit_thresholds(scores, lesson.bad_share, weights, least_precision)
+    else:
+        thresholds = propose_thresholds(
+            scores, held_out.is_bad, flow.kind, weights, least_precision
+        )
     limit = flow.thresholds.get("decline", np.inf)
     if (passed := scores < (thresholds["decline"] if limit == "auto" else limit)).any():
         metrics[PASSED_LOSS] = usual_loss(scores, held_out.is_bad, held_out.weights * passed)
@@ -108,11 +131,7 @@ def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float 
         version=0,
         kind="trees",
         created_at=format_time(now_us()),
-        inputs=(
-            profiled(flow, lesson, final.inputs, final.booster)
-            if flow.kind == "credit"
-            else final.inputs
-        ),
+        inputs=final.inputs,
         training=Training(source, first, last, len(events), int(is_bad.sum()), len(later), trees),
         metrics=metrics,
         thresholds=thresholds,
@@ -122,7 +141,52 @@ def train_trees(flow: Flow, lesson: Lesson, source: str, least_precision: float 
     matrix, expected = parity_probe(model, later)
     if not (difference := np.abs(LocalScorer(model).run(matrix) - expected).max()) <= PARITY:
         raise RiskstreamError(f"the exported model differs from the trained one by {difference:g}")
-    return model
+    return model, fit
+
+
+def _learn_credit(flow: Flow, lesson: Lesson, fitting: Lesson, held_out: Lesson) -> _Learned:
+    with progress("Training", STEPS + 1) as advance:
+        recipe = choose_recipe(flow, fitting, advance)
+
+        def fit(part: Lesson) -> Trees:
+            with _threads_for(part):
+                return recipe.fit(part)
+
+        scores, final = fit(fitting).scores(held_out), fit(lesson)
+    metrics = summarise(scores, held_out.is_bad, held_out.weights)
+    metrics |= {"gini": round(2 * metrics["auc"] - 1, 6), **recipe.metrics}
+    inputs = profiled(flow, lesson, final.inputs, final.booster)
+    return _Learned(final._replace(inputs=inputs), fit, metrics, scores)
+
+
+def _learn_payments(flow: Flow, lesson: Lesson, fitting: Lesson, held_out: Lesson) -> _Learned:
+    monotone = constraints(flow)
+    with progress("Training", (4 if monotone else 3) * _MAX_TREES) as advance:
+        trees = _choose_size(flow, fitting, advance)
+        fit = partial(_fit, flow, trees=trees, advance=advance)
+        scores, final = fit(fitting).scores(held_out), fit(lesson)
+        metrics = summarise(scores, held_out.is_bad, held_out.weights)
+        if monotone:
+            unbound = replace(flow, modelling=replace(flow.modelling, monotone={}))
+            free = _fit(unbound, fitting, trees, advance).scores(held_out)
+            metrics |= monotone_cost(scores, free, held_out.is_bad, held_out.weights)
+    return _Learned(final, fit, metrics, scores)
+
+
+def _threads_for(lesson: Lesson) -> AbstractContextManager[None]:
+    return xgboost.config_context(**({"nthread": 1} if len(lesson) < _ROWS_WORTH_THREADS else {}))
+
+
+def _warn_of_loose_features(flow: Flow) -> None:
+    bound = flow.modelling.monotone
+    for name in bound:
+        for other in sorted(dependents([name], flow.features) & set(flow.model_inputs)):
+            if other not in bound and not isinstance(flow.features[other], Special):
+                warn(
+                    f"'{name}' is monotone, but also reaches the model through '{other}', which "
+                    f"is not, so the score may move against it; add '{other}' to model.monotone "
+                    "or model.exclude"
+                )
 
 
 def _check(flow: Flow, is_bad: Mask) -> None:
@@ -144,35 +208,20 @@ def _split(flow: Flow, is_bad: Mask) -> tuple[Integers, Integers]:
         if all(min(is_bad[p].sum(), (~is_bad[p]).sum()) >= 4 for p in (early, late)):
             return early, late
         warn("too few bad or good events on one side of a split by time; holding out at random")
-    _, held_out = next(_folds(is_bad, round(1 / _HELD_OUT_SHARE)))
+    _, held_out = next(folds(is_bad, round(1 / _HELD_OUT_SHARE)))
     return np.setdiff1d(rows, held_out), held_out
-
-
-def _folds(is_bad: Mask, count: int) -> Iterator[tuple[Integers, Integers]]:
-    shuffled = np.random.default_rng(0).permutation(len(is_bad))
-    dealt = shuffled[np.argsort(is_bad[shuffled], kind="stable")]
-    for fold in range(count):
-        own = np.arange(len(dealt)) % count == fold
-        yield np.sort(dealt[~own]), np.sort(dealt[own])
-
-
-def _settings(flow: Flow) -> dict[str, Any]:
-    directions = tuple(flow.modelling.monotone.get(name, 0) for name in flow.model_inputs)
-    return _SETTINGS | (
-        {"monotone_constraints": f"({','.join(map(str, directions))})"} if any(directions) else {}
-    )
 
 
 def _choose_size(flow: Flow, lesson: Lesson, advance: Advance) -> int:
     """The number of trees at which the loss on unseen events stops falling."""
-    _, data, base_score = _prepare(flow, lesson)
+    _, data = encode_lesson(flow, lesson)
     # Small sets get every fold, as one fold's loss would be mostly noise.
-    folds = list(_folds(data.get_label() == 1, 4))[: 4 if data.num_row() < 50_000 else 1]
+    used = list(folds(data.get_label() == 1, 4))[: 4 if data.num_row() < 50_000 else 1]
     losses: Any = xgboost.cv(
-        _settings(flow) | {"base_score": base_score, "eval_metric": "logloss"},
+        _SETTINGS | constraints(flow) | {"base_score": lesson.bad_share, "eval_metric": "logloss"},
         data,
         _MAX_TREES,
-        folds=folds,
+        folds=used,
         early_stopping_rounds=_PATIENCE,
         as_pandas=False,
         callbacks=[_Progress(advance, 1)],
@@ -180,48 +229,12 @@ def _choose_size(flow: Flow, lesson: Lesson, advance: Advance) -> int:
     return len(losses["test-logloss-mean"])
 
 
-def _fit(flow: Flow, lesson: Lesson, trees: int, advance: Advance) -> _Fit:
-    inputs, data, base_score = _prepare(flow, lesson)
+def _fit(flow: Flow, lesson: Lesson, trees: int, advance: Advance) -> Trees:
+    inputs, data = encode_lesson(flow, lesson)
+    settings = _SETTINGS | constraints(flow) | {"base_score": lesson.bad_share}
     callbacks = [_Progress(advance, _MAX_TREES / trees)]
-    booster = xgboost.train(
-        _settings(flow) | {"base_score": base_score}, data, trees, callbacks=callbacks
-    )
-    return _Fit(inputs, booster, base_score)
-
-
-def _prepare(flow: Flow, lesson: Lesson) -> tuple[list[Input], Any, float]:
-    inputs, is_bad = [_input(flow, name, lesson) for name in flow.model_inputs], lesson.is_bad
-    share = min(_MAX_GOOD_ROWS / (~is_bad).sum(), 1)
-    rows = np.flatnonzero(is_bad | (np.random.default_rng(0).random(len(is_bad)) < share))
-    matrix = encode_inputs(inputs, lesson.events.take(rows).columns, len(rows))
-    weights = lesson.weights * np.where(is_bad, 1, 1 / share)
-    return inputs, xgboost.DMatrix(matrix, is_bad[rows], weight=weights[rows]), lesson.bad_share
-
-
-def _input(flow: Flow, name: str, lesson: Lesson) -> Input:
-    """Text becomes its share of bad events, which orders it for the trees in one column."""
-    term = flow.terms[name]
-    if not term.kind.is_text:
-        return Input(name, term.definition, direction=flow.modelling.monotone.get(name, 0))
-    (places, values), overall = (
-        number_distinct(lesson.events.columns[name].tolist()),
-        lesson.bad_share,
-    )
-    rows, total, bad = (
-        np.bincount(places, weights)
-        for weights in (None, lesson.weights, lesson.weights * lesson.is_bad)
-    )
-    prior_rows = max(_MIN_CATEGORY_ROWS, 5 / overall)  # The weight of five bad events.
-    categories = {
-        values[n]: round(float((bad[n] + prior_rows * overall) / (total[n] + prior_rows)), 8)
-        for n in np.argsort(-rows, kind="stable")[:_MAX_CATEGORIES].tolist()
-        if values[n] is not None and rows[n] >= _MIN_CATEGORY_ROWS
-    }
-    return Input(name, term.definition, categories, round(overall, 8))
-
-
-def _predict(fit: _Fit, matrix: Matrix) -> Numbers:
-    return np.asarray(fit.booster.inplace_predict(matrix), np.float64)
+    booster = xgboost.train(settings, data, trees, callbacks=callbacks)
+    return Trees(inputs, booster, lesson.bad_share)
 
 
 class _Progress(xgboost.callback.TrainingCallback):

@@ -1,0 +1,38 @@
+"""What `train` says about a model beyond its size and its AUC."""
+
+from collections.abc import Iterator
+
+from riskstream.project.model import Flow
+from riskstream.registry.model import Manifest
+
+_DEAR_AUC = 0.005
+
+
+def protected_use(flow: Flow) -> dict[str, list[str]]:
+    return {
+        "left_out": [name for name in flow.protected if name not in flow.model_inputs],
+        "opted_in": [name for name in flow.protected if name in flow.model_inputs],
+    }
+
+
+def further_lines(flow: Flow, manifest: Manifest) -> Iterator[str]:
+    metrics = manifest.metrics
+    if "gini" in metrics:
+        yield (
+            f"  default     Gini {metrics['gini']:.3f}, "
+            f"calibration error {metrics['calibration_error']:.3f}, both held out"
+        )
+    if (cost := metrics.get("monotone_auc_cost")) is not None:
+        count = sum(bool(item.direction) for item in manifest.inputs)
+        advice = "; review model.monotone" if cost > _DEAR_AUC else ""
+        yield (
+            f"  monotone    {count} of {len(manifest.inputs)} inputs: against no constraints, "
+            f"AUC {-cost:+.4f}, log loss {metrics['monotone_log_loss_cost']:+.4f}{advice}"
+        )
+    uses = [
+        f"{use.replace('_', ' ')}: {', '.join(names)}"
+        for use, names in protected_use(flow).items()
+        if names
+    ]
+    if flow.kind == "credit":
+        yield f"  protected   {'; '.join(uses) or 'none recognised or listed'}"
