@@ -8,9 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from riskstream.backtest import measures
+from riskstream.backtest.credit import Credit, Evidence, assess
 from riskstream.backtest.measures import Tally, Truth
+from riskstream.backtest.stability import Baseline
 from riskstream.columns import Integers, Numbers, Texts
+from riskstream.drift.reference import SCORE, Reference
 from riskstream.errors import InputError
+from riskstream.inference.importance import importance_on
 from riskstream.policy import Policy
 from riskstream.project.fields import is_secret
 from riskstream.project.model import Field, Flow, Origin, Project
@@ -18,7 +22,7 @@ from riskstream.readers.events import Events
 from riskstream.readers.history import History
 from riskstream.readers.labels import BAD, GOOD
 from riskstream.records import OUTCOMES, Outcome
-from riskstream.registry.model import MisfitError, Model, misfit
+from riskstream.registry.model import REFERENCE_FILE, MisfitError, Model, misfit
 from riskstream.registry.versions import Registry
 from riskstream.replay.loading import load_history, with_features
 from riskstream.replay.models import local_decider, train_on
@@ -72,6 +76,7 @@ class Report(Struct):
     candidate_quality: Quality | None = None
     candidate_changes: list[Shift] | None = None
     present_system: list[Shift] | None = None
+    credit: Credit | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ class _Run:
     model: Model
     events: Events
     scores: Numbers
+    trained_on: Integers | None
+    """The history's rows, if the model was trained for this backtest."""
 
     def policy(self, flow: Flow | None = None) -> Policy:
         return Policy(self.project, flow or self.flow, self.model.manifest.thresholds)
@@ -145,7 +152,56 @@ def backtest(project: Project, flow: Flow, request: Request) -> Report:
     if request.compare:
         present = np.array([value or "(blank)" for value in columns[_PRESENT]], object)
         report.present_system = _shifts(present, names[outcomes], truth)
+    if flow.lending:
+        evidence = Evidence(
+            columns=columns,
+            scores=run.scores,
+            judgement=run.policy().judge(columns, run.scores),
+            truth=truth,
+            importance=importance_on(run.model, run.events),
+            baseline=_baseline(run, history),
+            whole_file=history.events.columns,
+        )
+        report.credit = assess(project, flow, flow.lending, evidence, _remarks(run, request))
     return report
+
+
+def _remarks(run: _Run, request: Request) -> list[str]:
+    """What a reader of the report must know about how it was made."""
+    remarks, has_time = [], "time" in run.flow.fields
+    if run.trained_on is not None:
+        registry = Registry(run.project, run.flow)
+        if (version := registry.journal.state().champion) is not None:
+            name, source = f"{run.flow.name}/{version}", registry.manifest(version).training.source
+            remarks.append(
+                f"{name} was trained on a file of this name, so it is not the model tested."
+                if source == Path(request.source).name
+                else f"{name} could not be tested fairly on these applications."
+            )
+        others = "earlier" if has_time else "other"
+        remarks.append(
+            f"The figures are of a model with the project's settings, trained on the "
+            f"{len(run.trained_on):,} {others} applications."
+        )
+    if not has_time:
+        remarks.append("With no time in the flow, nothing shows how the model holds up later on.")
+    return remarks
+
+
+def _baseline(run: _Run, history: History) -> Baseline | None:
+    if run.trained_on is None:
+        return _stored_baseline(run.project, run.flow, run.model)
+    events = history.events.take(run.trained_on)
+    _, scores = asyncio.run(local_decider(run.project, run.flow, run.model).score(events))
+    inputs = {item.name: events.columns[item.name] for item in run.model.manifest.inputs}
+    return Baseline.of_columns(inputs | {SCORE: scores})
+
+
+def _stored_baseline(project: Project, flow: Flow, model: Model) -> Baseline | None:
+    if (content := Registry(project, flow).attachment(model, REFERENCE_FILE)) is None:
+        return None
+    names = [item.name for item in model.manifest.inputs]
+    return Baseline.of_reference(Reference.from_bytes(content), names)
 
 
 def _load(project: Project, flow: Flow, request: Request, compare: str | None = None) -> History:
@@ -182,6 +238,12 @@ def _usable_champion(
         return None
     if not model:
         return None
+    # A candidate may need a model of its own, and so some rows to train on.
+    if flow.lending and "time" not in flow.fields and not request.candidate:
+        baseline = _stored_baseline(project, flow, model)
+        is_whole = baseline and 2 * baseline.values.shape[1] >= model.manifest.training.events
+        if baseline and is_whole and baseline.is_new(history.events.columns):
+            return model
     start_us = history.times_us[-1] if request.from_us is None else request.from_us
     if _earliest_test_us(project, flow, model) <= min(start_us, request.until_us or np.inf):
         return model
@@ -192,6 +254,8 @@ def _usable_champion(
 def _test_rows(flow: Flow, history: History, request: Request, start_us: float | None) -> Integers:
     rows = history.rows_between(request.from_us, request.until_us)
     if "time" not in flow.fields:
+        if start_us is not None:  # The champion has seen none of them.
+            return rows
         note("the flow has no time, so the test events are a random sample and not later ones")
         return rows[np.random.default_rng(0).random(len(rows)) < _TEST_SHARE]
     if request.from_us is not None:
@@ -204,6 +268,7 @@ def _test_rows(flow: Flow, history: History, request: Request, start_us: float |
 def _run(
     project: Project, flow: Flow, history: History, rows: Integers, model: Model | None, source: str
 ) -> _Run:
+    earlier = None
     if not model and "time" in flow.fields:
         start_us = history.times_us[rows[0]]
         earlier = np.flatnonzero(history.times_us < start_us - flow.labelling.delay_us)
@@ -215,10 +280,11 @@ def _run(
             )
         model = train_on(flow, history, earlier, source, as_of_us=start_us)
     elif not model:
-        model = train_on(flow, history, np.setdiff1d(np.arange(len(history.events)), rows), source)
+        earlier = np.setdiff1d(np.arange(len(history.events)), rows)
+        model = train_on(flow, history, earlier, source)
     events = history.events.take(rows)
     _, scores = asyncio.run(local_decider(project, flow, model).score(events))
-    return _Run(project, flow, model, events, scores)
+    return _Run(project, flow, model, events, scores, earlier)
 
 
 def _run_candidate(

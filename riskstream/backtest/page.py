@@ -6,10 +6,14 @@ from html import escape
 from pathlib import Path
 from string import Template
 
+from riskstream.backtest.credit import Credit
 from riskstream.backtest.evaluation import Report
-from riskstream.backtest.sections import Section, sections, summary
+from riskstream.backtest.section import Section
+from riskstream.backtest.sections import sections, summary
+from riskstream.fairness.impact import FOUR_FIFTHS, Group
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 340, 270, 54, 44, 14
+_NAMES, _WIDEST_RATIO = 96, 1.4
 _FEWEST_PLOTTED = 10
 """The bad share of fewer events is mostly noise. The table still lists it."""
 
@@ -30,9 +34,54 @@ def render_page(report: Report) -> str:
         flow=escape(report.flow),
         summary=escape(summary(report)),
         quality=first,
-        plots="\n".join(plots),
+        plots="\n".join([*plots, *(_credit_plots(report.credit) if report.credit else ())]),
         tables="\n".join(rest),
     )
+
+
+def _credit_plots(credit: Credit) -> list[str]:
+    cuts = [cut for cut in credit.approval_against_loss if cut.default_rate is not None]
+    defaults = [(100 * cut.approval_rate, 100 * (cut.default_rate or 0)) for cut in cuts]
+    losses = [(100 * c.approval_rate, 100 * c.loss_rate) for c in cuts if c.loss_rate is not None]
+    up = "Amount lost, %" if losses else "Defaulted, %"
+    return [
+        _plot("Approval against loss", "Approved, %", up, losses or defaults),
+        *(
+            _ratio_plot(attribute.name, attribute.groups)
+            for attribute in credit.attributes
+            if any(group.reference for group in attribute.groups)
+        ),
+    ]
+
+
+def _ratio_plot(attribute: str, groups: Sequence[Group]) -> str:
+    """A dot for each group's ratio, on the line of its interval."""
+    floor = _HEIGHT - _BOTTOM
+
+    def across(ratio: float) -> float:
+        return round(_NAMES + min(ratio / _WIDEST_RATIO, 1) * (_WIDTH - _NAMES - _MARGIN), 1)
+
+    parts = []
+    for mark in (0, 0.4, FOUR_FIFTHS, 1, _WIDEST_RATIO):
+        x, kind = across(mark), "guide" if mark == FOUR_FIFTHS else "grid"
+        parts += [
+            f'<polyline class="{kind}" points="{x},{_MARGIN} {x},{floor}"/>',
+            f'<text x="{x}" y="{floor + 16}" text-anchor="middle">{mark:g}</text>',
+        ]
+    for place, group in enumerate(groups):
+        y = round(_MARGIN + (place + 0.5) * (floor - _MARGIN) / len(groups), 1)
+        ratio = group.impact_ratio or 0
+        low, high = map(across, group.impact_ratio_interval or (ratio, ratio))
+        name = group.name if len(group.name) <= 14 else f"{group.name[:13]}…"
+        parts += [
+            f'<text x="{_NAMES - 8}" y="{y + 4}" text-anchor="end">{escape(name)}</text>',
+            f'<g class="{"flagged" * group.under_four_fifths}">',
+            f'<polyline class="data" points="{low},{y} {high},{y}"/>',
+            f'<circle cx="{across(ratio)}" cy="{y}" r="4"/></g>',
+        ]
+    x = across(_WIDEST_RATIO / 2)
+    parts.append(f'<text x="{x}" y="{_HEIGHT - 6}" text-anchor="middle">Impact ratio (95%)</text>')
+    return _figure(f"Approvals by {attribute}", parts)
 
 
 def _table(section: Section) -> str:
@@ -94,5 +143,10 @@ def _plot(
         f'<text x="{x}" y="{_HEIGHT - 6}" text-anchor="middle">{across}</text>',
         f'<text transform="translate(11 {y}) rotate(-90)" text-anchor="middle">{up}</text>',
     ]
+    return _figure(title, parts)
+
+
+def _figure(title: str, parts: Sequence[str]) -> str:
+    title = escape(title)
     svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">'
     return f"<figure><figcaption>{title}</figcaption>{svg}{''.join(parts)}</svg></figure>"

@@ -1,20 +1,11 @@
 """A report as titled tables, for the terminal and for the page alike."""
 
-from dataclasses import dataclass
-
+from riskstream.backtest.credit_sections import credit_sections
 from riskstream.backtest.evaluation import Quality, Report, Shift
 from riskstream.backtest.measures import Tally
+from riskstream.backtest.section import Section
 
 _TALLY = ["Events", "Bad", "Bad share", "Bad amount", "Good amount", "Good customers"]
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    about: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1
 
 
 def summary(report: Report) -> str:
@@ -28,7 +19,7 @@ def summary(report: Report) -> str:
     return (
         f"{total.events:,} events{period}: {total.bad:,} bad, {total.good:,} good, "
         f"{unknown:,} unknown. Model: {report.model}."
-    )
+    ) + "".join(f" {remark}" for remark in (report.credit.remarks if report.credit else ()))
 
 
 def sections(report: Report) -> list[Section]:
@@ -60,6 +51,12 @@ def sections(report: Report) -> list[Section]:
             text_columns=0,
         ),
     ]
+    if credit := report.credit:
+        found[0].header.extend(["Gini", "KS"])
+        found[0].rows[0].extend([f"{credit.gini:.3f}", f"{credit.ks:.3f}"])
+        for row in found[0].rows[1:]:
+            row.extend(["-", "-"])
+        found += credit_sections(credit)
     if report.rules:
         rows = [
             [rule.name, rule.then + " (shadow)" * rule.shadow, *_tally(rule.hits)[:3]]

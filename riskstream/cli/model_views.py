@@ -93,6 +93,15 @@ def details(project: Project, flow: Flow, version: int | None) -> Details:
     return Details(name, stage, manifest, trial, history)
 
 
+def print_card(project: Project, flow: Flow, version: int | None) -> None:
+    from riskstream.model_card.card import card_of
+
+    registry = Registry(project, flow)
+    if (version := registry.journal.state().champion if version is None else version) is None:
+        raise InputError(f"{flow.name} has no model; run: riskstream train {flow.name} FILE")
+    print(card_of(registry, flow, version), end="")
+
+
 def _stage(rollout: Rollout, version: int, history: Sequence[ModelEvent]) -> str:
     if version == rollout.champion:
         return "champion"

@@ -43,6 +43,14 @@ def show(
 
 
 @models.command()
+def card(context: typer.Context, name: Name, version: Version = None) -> None:
+    """Print a version's model card, in Markdown. Default: the champion."""
+    from riskstream.cli.model_views import print_card
+
+    print_card(*_open_version(context, name, version))
+
+
+@models.command()
 def retrain(
     context: typer.Context,
     flow_name: FlowName,

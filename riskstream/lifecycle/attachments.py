@@ -1,7 +1,8 @@
-"""What is saved beside a model: its drift reference and its stand-ins."""
+"""What is saved beside a model: its drift reference, its stand-ins and its card."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from riskstream.drift.reference import SCORE, Reference
 from riskstream.errors import InputError
 from riskstream.lifecycle.judges import Judge
 from riskstream.lifecycle.stand_ins import pack_stand_ins
+from riskstream.model_card.card import render_card
+from riskstream.model_card.findings import examine
 from riskstream.project.model import Flow, Project
 from riskstream.readers.events import Events
 from riskstream.readers.history import History
 from riskstream.readers.labels import BAD
-from riskstream.registry.model import PASSED_LOSS, REFERENCE_FILE, STAND_INS_FILE, Model
+from riskstream.registry.model import PASSED_LOSS, REFERENCE_FILE, STAND_INS_FILE, Manifest, Model
 from riskstream.registry.rollout import AUTOMATION
 from riskstream.registry.versions import Registry
 from riskstream.replay.models import lesson_of
@@ -39,10 +42,16 @@ def train_and_register(
     lesson = lesson_of(flow, history, rows, source, as_of_us)
     model = train_servable(flow, lesson, source).with_training(label_days=_label_days(history))
     traffic = history.events.take(_warm_rows(flow, history, rows))
-    files = attachments(
-        flow, Judge(project, flow, model), lesson, traffic, traffic.columns.get("time")
-    )
-    return Registry(project, flow).register(model, files, as_champion, by)
+    judge = Judge(project, flow, model)
+    files = attachments(flow, judge, lesson, traffic, traffic.columns.get("time"))
+    card = card_writer(flow, judge, lesson)
+    return Registry(project, flow).register(model, files, as_champion, by, card)
+
+
+def card_writer(flow: Flow, judge: Judge, lesson: Lesson) -> Callable[[Manifest], str]:
+    """The slow part is done now, as the text is written while the journal is locked."""
+    findings = examine(flow, judge.model, judge.policy, lesson)
+    return partial(render_card, flow, findings)
 
 
 def attachments(

@@ -8,7 +8,7 @@ from datetime import UTC
 import numpy as np
 
 from riskstream.errors import InputError, RiskstreamError
-from riskstream.lifecycle.attachments import attachments
+from riskstream.lifecycle.attachments import attachments, card_writer
 from riskstream.lifecycle.experience import Experience, Recollection, maturity_us
 from riskstream.lifecycle.gate import failures, run_gate
 from riskstream.lifecycle.judges import Judge
@@ -85,7 +85,8 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         files = attachments(
             flow, trained, experience.lesson, traffic.events, traffic.times_us, per_hour
         )
-        challenger = Judge(project, flow, registry.register(trained.model, files, by=by))
+        card = card_writer(flow, trained, earlier.take(earlier.is_real).lesson)
+        challenger = Judge(project, flow, registry.register(trained.model, files, by=by, card=card))
         recent = traffic.events.take(np.flatnonzero(traffic.times_us > cut_us))
         checks = run_gate(project, flow, champion, challenger, held_out.lesson, recent, triton)
         name, version = challenger.model.name, challenger.model.manifest.version

@@ -1,6 +1,6 @@
 """Model versions: `<models>/<flow>/<version>/`, written once and checked by hash when read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from hashlib import sha256
 from typing import Literal
@@ -16,6 +16,7 @@ from riskstream.registry.model import Manifest, MisfitError, Model, file_hashes,
 from riskstream.registry.rollout import AUTOMATION, Journal, readable
 from riskstream.storage import Storage
 
+CARD_FILE = "card.md"
 _MANIFEST, _TITLE = "manifest.json", "the model store"
 
 
@@ -61,13 +62,20 @@ class Registry:
         attachments: Mapping[str, bytes],
         as_champion: bool = False,
         by: str = AUTOMATION,
+        card: Callable[[Manifest], str] | None = None,
     ) -> Model:
-        """Stores the model as the next version. A flow's first version becomes its champion."""
+        """Stores the model as the next version. A flow's first version becomes its champion.
+
+        `card` is called once the version's number is known.
+        """
         with self.journal.change(by) as change:
             version = max(self._numbers(), default=0) + 1
             manifest = msgspec.structs.replace(
                 model.manifest, version=version, attachments=file_hashes(attachments)
             )
+            if card:
+                attachments = {**attachments, CARD_FILE: card(manifest).encode()}
+                manifest = msgspec.structs.replace(manifest, attachments=file_hashes(attachments))
             # The manifest last: without it, what a crash leaves behind is no version.
             files = {**model.files, **attachments, _MANIFEST: readable(manifest)}
             for name, content in files.items():

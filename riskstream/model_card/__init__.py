@@ -1,0 +1,1 @@
+"""A model version, described in Markdown for whoever has to approve or audit it."""
