@@ -61,7 +61,10 @@ def with_headlines(parts: Report) -> Report:
         for name, size in large["peak_mb"].items():
             ratios[f"large_over_small_{name}"] = _ratio(size, small["peak_mb"][name])
         for name in ("deciding", "archiving"):
-            used = (found["archived"]["cpu_us_per_event"][name] for found in (large, small))
+            used = (
+                (found["archived"] if name == "archiving" else found)["cpu_us_per_event"][name]
+                for found in (large, small)
+            )
             ratios[f"large_over_small_{name}_cpu"] = _ratio(*used)
     problems = [f"{name}: {text}" for name, part in parts.items() for text in part["problems"]]
     return report | {"ratios": ratios, "problems": problems, "parts": parts}

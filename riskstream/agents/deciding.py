@@ -5,13 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
+from functools import partial
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.pipeline.answers import Output
+from riskstream.pipeline.answers import Answers, Output
 from riskstream.pipeline.live import LivePipeline
 from riskstream.pipeline.overlap import MAX_BATCH, overlapped
 from riskstream.pipeline.parsing import Message
 from riskstream.project.model import Flow, Project
+from riskstream.streams.gathering import Gatherer
 from riskstream.streams.publisher import Publisher
 from riskstream.streams.transactions import Transactions
 
@@ -37,8 +39,12 @@ class FlowAgent(BatchAgent):
         super().__init__(kafka, flow_group(project, flow), flow.topic)
         self._pipeline, self._publisher = pipeline, publisher
         self._reported_at, self._dead_letters = 0.0, project.topics["dead_letters"]
+        self._audit_topic = project.topics["audit"]
+        self._audits = Gatherer(partial(publisher.publish, dead_letters=self._dead_letters))
         self._transactions: Transactions | None = None
-        if flow.delivery == "exactly_once":
+        if flow.delivery == "at_least_once":
+            self.consumer.max_unfinished = 64  # The producer's queue bounds their size.
+        else:
             group = flow_group(project, flow)
             self._transactions = Transactions(kafka, group, flow.topic, self._dead_letters)
             self.consumer.leave_offsets_to_transactions(self._transactions.start_offsets)
@@ -52,13 +58,18 @@ class FlowAgent(BatchAgent):
                 if self._transactions:
                     outputs += answers.outputs
                 else:
-                    receipts.append(
-                        await self._publisher.publish(answers.outputs, self._dead_letters)
-                    )
+                    receipts += await self._publish(answers)
         self.counts += counts
         if self._transactions:
             return self._transactions.publish(outputs, self.consumer.current)
-        return receipts[0] if len(receipts) == 1 else asyncio.create_task(_all_of(receipts))
+        return asyncio.create_task(_all_of(receipts))
+
+    async def _publish(self, answers: Answers) -> list[asyncio.Future[None]]:
+        """An audit record may wait a moment if the ledger could give it again after a crash."""
+        audits = [output for output in answers.outputs if output[0] == self._audit_topic]
+        others = [output for output in answers.outputs if output[0] != self._audit_topic]
+        receipt = await self._publisher.publish(others, self._dead_letters, answers.outputs)
+        return [receipt, self._audits.add(audits, at_once=not answers.is_recorded)]
 
     def close(self) -> None:
         if self._transactions:

@@ -26,6 +26,8 @@ _encode = msgspec.json.Encoder().encode
 class Answers:
     outputs: list[Output] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    is_recorded: bool = True
+    """Whether the ledger has every decision."""
 
 
 def answer(
@@ -75,6 +77,7 @@ def answer(
     rejections, visible = [*parsed.rejections, *conflicts], visible_paths(flow)
     answers.outputs += [dead_letter(project, flow.name, r, visible) for r in rejections]
     answers.counts.update(decided=len(rows), dead_letters=len(rejections), skipped=parsed.skipped)
+    answers.is_recorded = all(ruling.recorded for ruling in rulings)
     answers.counts["late"] += sum(ruling.late for ruling in rulings)
     for key, count in Counter(ruling.context for ruling in rulings).items():
         if (cause := contexts[key].tier_cause or "").endswith(("_timeout", "_error")):

@@ -26,6 +26,7 @@ from riskstream.registry.model import Matrix, Model, encode_inputs
 from riskstream.times import now_us
 
 MAX_DRIVERS = 4
+_NOT_WORTH_A_THREAD = 2
 _TRITON_SHARE = 0.5
 """Of the deadline, counted from the batch's start."""
 INVALID_EVENT = "invalid_event"
@@ -154,6 +155,8 @@ class Decider:
     async def _contributions(self, matrix: Matrix) -> Numbers:
         if not self._serving or not len(matrix):
             return np.empty((0, 0))
+        if len(matrix) <= _NOT_WORTH_A_THREAD:
+            return self._serving.explainer.contributions(matrix)
         # In a thread, since a batch full of declines would hold up the other flows.
         return await asyncio.to_thread(self._serving.explainer.contributions, matrix)
 

@@ -90,14 +90,18 @@ class Publisher:
         self._careful: _Outlet | None = None
 
     async def publish(
-        self, outputs: Sequence[Output], dead_letters: str | None = None
+        self,
+        outputs: Sequence[Output],
+        dead_letters: str | None = None,
+        batch: Sequence[Output] = (),
     ) -> asyncio.Future[None]:
         """Queues the records. The future ends when the broker has acknowledged all of them.
 
-        One that is too large is shortened, and reported on the topic `dead_letters`.
+        One that is too large is shortened, and reported on the topic `dead_letters`. Its
+        source is looked for in `batch`, if the records are part of one.
         """
         answer = await self._outlet.send(outputs)
-        return asyncio.create_task(self._see_through(answer, outputs, dead_letters))
+        return asyncio.create_task(self._see_through(answer, batch or outputs, dead_letters))
 
     async def _see_through(
         self,
