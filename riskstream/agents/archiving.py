@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from riskstream.agents.agent import BatchAgent
 from riskstream.archive.chain import ChainWriter, Head, heads_of
 from riskstream.archive.keys import load_keyring
 from riskstream.archive.rows import audit_row, label_row
-from riskstream.archive.store import Archive, Kind
+from riskstream.archive.store import Archive, Kind, as_table
 from riskstream.audit.anchors import anchor_output, ensure_anchor_topic
 from riskstream.errors import RiskstreamError, ServiceError
 from riskstream.pipeline.answers import dead_letter
@@ -19,7 +21,7 @@ from riskstream.readers.label_reports import MESSAGE_PATHS, read_label_messages
 from riskstream.records import Fault
 from riskstream.streams.publisher import Publisher
 
-_FILE_ROWS, _FILE_BYTES = 20_000, 16 * 2**20
+_FILE_ROWS, _FILE_BYTES = 20_000, 32 * 2**20
 _FETCH_BYTES = 128 * 1024
 """For each partition. Unpacked into records, a fetch is many times as large."""
 _Rows = list[tuple[Any, ...]]
@@ -43,8 +45,9 @@ class _ArchivingAgent(BatchAgent):
         self._archive = Archive(project.archive)
         self._key = load_keyring(project.folder, create=True).current
         self._writer = ChainWriter(self._archive, self._key)
-        self._rows: _Rows = []
-        self._bytes = 0
+        self._parts: list[pa.Table] = []
+        """As tuples, the same rows would need to be copied all at once."""
+        self._rows = self._bytes = 0
         self._written: asyncio.Future[None] = asyncio.Future()
         self._unanchored: tuple[list[Head], asyncio.Future[None]] | None = None
         self._has_topic = False
@@ -55,7 +58,7 @@ class _ArchivingAgent(BatchAgent):
         raise NotImplementedError
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
-        if len(self._rows) >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
+        if self._rows >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
             await self._write()
         rows, rejections = self.read(messages)
         letters = [dead_letter(self._project, flow, r, MESSAGE_PATHS) for flow, r in rejections]
@@ -65,7 +68,8 @@ class _ArchivingAgent(BatchAgent):
         async with self._writing:
             if not self._rows:
                 self._due_at = time.monotonic() + self._project.archive_every_us / 1e6
-            self._rows += rows
+            self._parts += [as_table(self.kind, rows)] if rows else []
+            self._rows += len(rows)
             self._bytes += sum(len(message.value or b"") for message in messages) if rows else 0
             return self._written if rows else receipt
 
@@ -80,9 +84,10 @@ class _ArchivingAgent(BatchAgent):
         async with self._writing:
             await self._anchor_last_file()
             if self._rows:
-                heads = await asyncio.to_thread(self._writer.append, self.kind, self._rows)
+                table = pa.concat_tables(self._parts)
+                heads = await asyncio.to_thread(self._writer.append_table, self.kind, table)
                 self._unanchored = heads, self._written
-                self._rows, self._bytes, self._written = [], 0, asyncio.Future()
+                self._parts, self._rows, self._bytes, self._written = [], 0, 0, asyncio.Future()
                 await self._anchor_last_file()
 
     async def _anchor_last_file(self) -> None:
