@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED_FROM := pyproject.toml constraints.txt riskstream/feature_store/scan.c
+EVERYTHING := --constraint constraints.txt --editable '.[dev,torch]'
 
 .PHONY: demo test bench install lint schemas
 
@@ -34,6 +35,8 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.dev: $(INSTALLED_FROM) | $(BIN)/pip
-	@echo "Installing riskstream and its development tools into .venv"
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@echo "Installing riskstream, torch (several GB) and the development tools into .venv"
+	@# uv unpacks torch many times faster, but does not read pip's settings.
+	@$(BIN)/pip install --quiet --constraint constraints.txt uv
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python $(EVERYTHING) || $(BIN)/pip install --quiet $(EVERYTHING)
 	@touch $@ .venv/.product

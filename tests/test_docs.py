@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from riskstream.expressions.functions import FUNCTIONS
-from riskstream.project import drift, flows, lifecycle, loader
+from riskstream.project import drift, flows, lending, lifecycle, loader
 from riskstream.project.model import AGGREGATES
 from riskstream.records import RECORDS, json_schema
 
@@ -29,6 +29,7 @@ def test_the_published_schemas_are_current(name):
         ("retraining", [f"retraining.{key}" for key in lifecycle.RETRAINING_KEYS]),
         ("retraining", [f"rollout.{key}" for key in lifecycle.ROLLOUT_KEYS]),
         ("retraining", [f"exploration.{key}" for key in lifecycle.EXPLORATION_KEYS]),
+        ("credit", (*lending.SCORECARD_KEYS, *lending.REASON_KEYS, *lending.PRICING_KEYS)),
         ("features", AGGREGATES),
         ("rules", FUNCTIONS),
     ],
