@@ -25,6 +25,13 @@ def credit_sections(credit: Credit) -> list[Section]:
     ]
 
 
+def candidate_sections(credit: Credit) -> list[Section]:
+    return [
+        Section(f"The candidate, by {attribute.name}", "", *group_table(attribute.groups), 2)
+        for attribute in credit.attributes
+    ]
+
+
 def _rates(rates: Rates) -> list[str]:
     counts = (f"{rates.applications:,}", percent(rates.approval_rate), f"{rates.labelled:,}")
     return [*counts, percent(rates.default_rate), percent(rates.mean_score)]

@@ -29,6 +29,7 @@ from riskstream.replay.models import local_decider, train_on
 from riskstream.telemetry import note
 from riskstream.times import DAY, format_duration, format_time, parse_moment, wall_clock
 from riskstream.training.metrics import Curve, calibration, summarise
+from riskstream.training.trees import MIN_PER_CLASS
 
 _TEST_SHARE = 0.3
 _PRESENT = "<present outcome>"
@@ -77,6 +78,7 @@ class Report(Struct):
     candidate_changes: list[Shift] | None = None
     present_system: list[Shift] | None = None
     credit: Credit | None = None
+    candidate_credit: Credit | None = None
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,11 @@ class _Run:
     model: Model
     events: Events
     scores: Numbers
+    history: History
     trained_on: Integers | None
     """The history's rows, if the model was trained for this backtest."""
+    has_hindsight: bool
+    """Whether it learned labels that came in after the test began."""
 
     def policy(self, flow: Flow | None = None) -> Policy:
         return Policy(self.project, flow or self.flow, self.model.manifest.thresholds)
@@ -147,23 +152,30 @@ def backtest(project: Project, flow: Flow, request: Request) -> Report:
     if request.candidate:
         other = _run_candidate(request.candidate, run, history, rows, request)
         report.candidate_quality = _quality(other, truth, request.k)
+        report.candidate_credit = _credit(other, truth, [])
         shifts = _shifts(names[outcomes], names[other.outcomes()], truth)
         report.candidate_changes = [shift for shift in shifts if shift.before != shift.after]
     if request.compare:
         present = np.array([value or "(blank)" for value in columns[_PRESENT]], object)
         report.present_system = _shifts(present, names[outcomes], truth)
     if flow.lending:
-        evidence = Evidence(
-            columns=columns,
-            scores=run.scores,
-            judgement=run.policy().judge(columns, run.scores),
-            truth=truth,
-            importance=importance_on(run.model, run.events),
-            baseline=_baseline(run, history),
-            whole_file=history.events.columns,
-        )
-        report.credit = assess(project, flow, flow.lending, evidence, _remarks(run, request))
+        report.credit = _credit(run, truth, _remarks(run, request))
     return report
+
+
+def _credit(run: _Run, truth: Truth, remarks: list[str]) -> Credit | None:
+    if not run.flow.lending:
+        return None
+    evidence = Evidence(
+        columns=run.events.columns,
+        scores=run.scores,
+        judgement=run.policy().judge(run.events.columns, run.scores),
+        truth=truth,
+        importance=importance_on(run.model, run.events),
+        baseline=_baseline(run),
+        whole_file=run.history.events.columns,
+    )
+    return assess(run.project, run.flow, run.flow.lending, evidence, remarks)
 
 
 def _remarks(run: _Run, request: Request) -> list[str]:
@@ -180,18 +192,23 @@ def _remarks(run: _Run, request: Request) -> list[str]:
             )
         others = "earlier" if has_time else "other"
         remarks.append(
-            f"The figures are of a model with the project's settings, trained on the "
-            f"{len(run.trained_on):,} {others} applications."
+            f"The figures are of a model with the project's settings, trained on "
+            f"{run.model.manifest.training.events:,} {others} applications."
+        )
+    if run.has_hindsight:
+        remarks.append(
+            "The file is too short for label_delay, so that model learned outcomes that were "
+            "not yet known when the test began, which may flatter it."
         )
     if not has_time:
         remarks.append("With no time in the flow, nothing shows how the model holds up later on.")
     return remarks
 
 
-def _baseline(run: _Run, history: History) -> Baseline | None:
+def _baseline(run: _Run) -> Baseline | None:
     if run.trained_on is None:
         return _stored_baseline(run.project, run.flow, run.model)
-    events = history.events.take(run.trained_on)
+    events = run.history.events.take(run.trained_on)
     _, scores = asyncio.run(local_decider(run.project, run.flow, run.model).score(events))
     inputs = {item.name: events.columns[item.name] for item in run.model.manifest.inputs}
     return Baseline.of_columns(inputs | {SCORE: scores})
@@ -268,23 +285,29 @@ def _test_rows(flow: Flow, history: History, request: Request, start_us: float |
 def _run(
     project: Project, flow: Flow, history: History, rows: Integers, model: Model | None, source: str
 ) -> _Run:
-    earlier = None
+    earlier, has_hindsight = None, False
     if not model and "time" in flow.fields:
         start_us = history.times_us[rows[0]]
         earlier = np.flatnonzero(history.times_us < start_us - flow.labelling.delay_us)
+        if flow.lending and not _can_teach(history.fair_states(flow, start_us)[earlier]):
+            earlier, has_hindsight = np.flatnonzero(history.times_us < start_us), True
         if not len(earlier):
             raise InputError(
                 f"the test starts at {format_time(start_us)}, and no event is label_delay "
                 f"({format_duration(flow.labelling.delay_us)}) older, so nothing is left to train "
                 "on; use a longer history or a later --from"
             )
-        model = train_on(flow, history, earlier, source, as_of_us=start_us)
+        model = train_on(flow, history, earlier, source, None if has_hindsight else start_us)
     elif not model:
         earlier = np.setdiff1d(np.arange(len(history.events)), rows)
         model = train_on(flow, history, earlier, source)
     events = history.events.take(rows)
     _, scores = asyncio.run(local_decider(project, flow, model).score(events))
-    return _Run(project, flow, model, events, scores, earlier)
+    return _Run(project, flow, model, events, scores, history, earlier, has_hindsight)
+
+
+def _can_teach(states: Integers) -> bool:
+    return bool(min((states == BAD).sum(), (states == GOOD).sum()) >= MIN_PER_CLASS)
 
 
 def _run_candidate(
@@ -301,7 +324,12 @@ def _run_candidate(
     fits &= not misfit(run.model.manifest, flow)
     if not fits:
         note("the candidate changes the model's inputs, so a model is trained for it")
-    return _run(project, flow, own, rows, run.model if fits else None, request.source)
+    elif flow.modelling != run.flow.modelling:
+        note("the candidate changes how the model is fitted, so a model is trained for it")
+    else:
+        same = _run(project, flow, own, rows, run.model, request.source)
+        return replace(same, trained_on=run.trained_on)
+    return _run(project, flow, own, rows, None, request.source)
 
 
 def _quality(run: _Run, truth: Truth, k: int) -> Quality:

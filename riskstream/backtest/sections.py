@@ -1,6 +1,6 @@
 """A report as titled tables, for the terminal and for the page alike."""
 
-from riskstream.backtest.credit_sections import credit_sections
+from riskstream.backtest.credit_sections import candidate_sections, credit_sections
 from riskstream.backtest.evaluation import Quality, Report, Shift
 from riskstream.backtest.measures import Tally
 from riskstream.backtest.section import Section
@@ -53,9 +53,8 @@ def sections(report: Report) -> list[Section]:
     ]
     if credit := report.credit:
         found[0].header.extend(["Gini", "KS"])
-        found[0].rows[0].extend([f"{credit.gini:.3f}", f"{credit.ks:.3f}"])
-        for row in found[0].rows[1:]:
-            row.extend(["-", "-"])
+        for row, own in zip(found[0].rows, (credit, report.candidate_credit), strict=False):
+            row.extend([f"{own.gini:.3f}", f"{own.ks:.3f}"] if own else ["-", "-"])
         found += credit_sections(credit)
     if report.rules:
         rows = [
@@ -73,6 +72,8 @@ def sections(report: Report) -> list[Section]:
                 "The candidate's changes", about, ["Now", "Candidate"], report.candidate_changes
             )
         )
+    if report.candidate_credit:
+        found += candidate_sections(report.candidate_credit)
     if report.present_system is not None:
         found.append(
             _shifts("Against the present system", "", ["Theirs", "Ours"], report.present_system)

@@ -40,9 +40,11 @@ def lesson_of(
 def train_on(
     flow: Flow, history: History, rows: Integers, source: str, as_of_us: float | None = None
 ) -> Model:
-    from riskstream.training.trees import train_trees
+    from riskstream.training.trees import train_servable, train_trees
 
-    return train_trees(flow, lesson_of(flow, history, rows, source, as_of_us), source)
+    # A credit score is not the one that would serve without its pricing rules.
+    train = train_servable if flow.kind == "credit" else train_trees
+    return train(flow, lesson_of(flow, history, rows, source, as_of_us), source)
 
 
 def local_decider(project: Project, flow: Flow, model: Model | None) -> Decider:

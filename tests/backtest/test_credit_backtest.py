@@ -82,6 +82,21 @@ def test_a_renamed_copy_of_the_training_file_is_not_taken_for_new(folder):
     assert "applications/1 could not be tested fairly" in backtest(folder, "copy.csv")
 
 
+def test_a_candidate_without_the_rule_shows_the_disparity_gone(folder):
+    (folder / "new.yaml").write_text("version: 1" + PROJECT.partition("    rules:")[0])
+    report = json.loads(backtest(folder, "new.csv", "--json", "--candidate", folder / "new.yaml"))
+    [region] = report["candidate_credit"]["attributes"]
+    assert [group["impact_ratio"] for group in region["groups"]] == [1, 1]
+
+
+def test_a_file_shorter_than_the_label_delay_is_tested_with_a_warning(tmp_path):
+    write_project(
+        tmp_path, PROJECT.replace("roles: {", "label_delay: 400d\n    roles: {time: day, ")
+    )
+    write_csv(tmp_path / "in.csv", applications(0))
+    assert "too short for label_delay" in backtest(tmp_path, "in.csv")
+
+
 def test_a_flow_with_a_time_is_also_reported_by_period(tmp_path):
     write_project(tmp_path, PROJECT.replace("roles: {", "roles: {time: day, "))
     write_csv(tmp_path / "in.csv", applications(0, 1200))

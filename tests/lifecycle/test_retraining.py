@@ -25,6 +25,13 @@ def test_a_challenger_learns_the_new_fraud_and_keeps_the_old_that_is_only_declin
     assert (before.tolist(), after.tolist()) == ([False, True, False], [False, True, True])
 
 
+def test_a_challenger_has_a_card_of_its_own(challenged):
+    card = challenged.run("models", "card", f"{FLOW}/2").out
+    assert card.startswith(f"# Model card: {FLOW}/2\n")
+    assert "Source: the archive" in card
+    assert "without a card" not in card
+
+
 def test_a_challenger_is_gated_on_later_events_than_it_was_trained_on(challenged):
     shown = json.loads(challenged.run("models", "show", f"{FLOW}/2", "--json").out)
     checks = {check["name"]: check["passed"] for check in shown["history"][-1]["checks"]}
