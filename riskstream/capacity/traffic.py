@@ -89,7 +89,7 @@ class Traffic:
             return _whole(column / self._minor_unit(field, columns))
         if origin.time_format in EPOCH_UNITS:
             return _whole(column / EPOCH_UNITS[origin.time_format])
-        if pattern := origin.time_format:
+        if "%" in (pattern := origin.time_format or ""):
             zone = self._project.zone
             return [
                 None if us != us else datetime.fromtimestamp(us / 1e6, zone).strftime(pattern)

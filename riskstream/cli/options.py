@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 FlowName = Annotated[
     str, typer.Argument(metavar="FLOW", help="transactions, applications, or a flow of your own.")
 ]
-File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines or Parquet.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines, .xlsx or Parquet.")]
 Source = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="CSV, JSON Lines or Parquet; or an archive's folder or URL."
+        metavar="FILE", help="CSV, JSON Lines, .xlsx or Parquet; or an archive's folder or URL."
     ),
 ]
 Output = Annotated[

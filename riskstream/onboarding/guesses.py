@@ -24,6 +24,7 @@ from riskstream.project.fields import DEFAULT_BAD, DEFAULT_DECLINED, DEFAULT_GOO
 from riskstream.project.model import FieldType, FlowKind
 from riskstream.project.settings import is_name
 from riskstream.readers.headers import header_spellings
+from riskstream.readers.values import read_number
 
 
 @dataclass
@@ -256,7 +257,11 @@ def _field_type(profile: Profile) -> tuple[FieldType | None, str]:
         return None, "a second time; as a field of type time, features can use it"
     if profile.is_truth:
         return "boolean", ""
-    if UNREAD_TIME.search(profile.words) and profile.distinct > 2:
+    is_named_time = UNREAD_TIME.search(profile.words)
+    is_named_day = is_named_time or profile.words.endswith(("_on", "_dt"))
+    if is_named_day and profile.share(lambda value: 20_000 < read_number(value) < 60_000) > 0.9:
+        return None, "a spreadsheet's day numbers? See --map and --time-format excel_days"
+    if is_named_time and profile.distinct > 2:
         return None, "named like a time, but not written as one; see --map and --time-format"
     is_index = re.fullmatch(r"(column|unnamed)_[01]|index|row(_?(no|number))?", profile.words)
     if profile.is_quantity() and not (

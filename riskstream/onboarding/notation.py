@@ -40,7 +40,8 @@ def settle_marks(numbers: Sequence[Profile], chosen: str | None) -> dict[str, st
                 "fractions; name the decimal mark with --decimal point or --decimal comma"
             )
         texts = [value for value in profile.sample if isinstance(value, str)]
-        if mark and texts and (mark == "," or chosen or any("," in text for text in texts)):
+        is_plain = mark == "." and not any("," in text for text in texts)
+        if mark and texts and (not is_plain or (example and not counts) or chosen):
             marks[profile.path] = mark
     return marks
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from riskstream.errors import InputError
+from riskstream.onboarding.names import TERM
 from riskstream.privacy import is_card_number, words_of
 from riskstream.readers.dates import CLOCKS, DATES, read_date, split_moment
 from riskstream.readers.files import is_parquet, parquet_value_counts, read_chunks
-from riskstream.readers.history import report_faults
 from riskstream.readers.mapping import Document, pick
 from riskstream.readers.numerals import (
     Numeral,
@@ -21,6 +21,7 @@ from riskstream.readers.numerals import (
     is_multiplier,
     parse_numeral,
 )
+from riskstream.readers.set_aside import SetAside
 from riskstream.readers.values import (
     MISSING_WORDS,
     TRUTHS,
@@ -110,6 +111,8 @@ class Profile:
         if not units:
             return None
         [(unit, count)] = units.most_common(1)
+        if unit == "years" and TERM.fullmatch(self.words) and units.total() == len(self.texts):
+            return "months"  # Pricing counts a term in months.
         return unit if count >= 0.05 * len(self.texts) else None
 
     def is_quantity(self, in_any_unit: bool = False) -> bool:
@@ -174,7 +177,12 @@ class Profile:
     @property
     def has_time_of_day(self) -> bool:
         time_format = self.time_formats[0] if self.time_formats else None
-        return self.share(lambda value: read_time(value, time_format, UTC) % DAY != 0) > 0.5
+
+        def is_precise(value: Any) -> bool:
+            is_local_midnight = re.search(r"[T ]00:00(:00(\.0+)?)? ?[+-]", str(value))
+            return not is_local_midnight and read_time(value, time_format, UTC) % DAY != 0
+
+        return self.share(is_precise) > 0.5
 
 
 def _is_standard_time(value: Any) -> bool:
@@ -186,11 +194,11 @@ def _has_form(pattern: str, value: Any) -> bool:
     return read_date(str(value).strip(), pattern) is not None
 
 
-def profile_file(file: Path) -> dict[str, Profile]:
+def profile_file(file: Path, project_folder: Path | None = None) -> dict[str, Profile]:
     profiles: dict[str, Profile] = {}
-    unreadable = []
+    aside = SetAside(str(file), project_folder)
     for chunk in read_chunks(file):
-        unreadable += chunk.unreadable
+        aside.add_unreadable(chunk)
         documents = chunk.documents
         if not profiles:
             for path in dict.fromkeys(p for document in documents[:5000] for p in _paths(document)):
@@ -210,9 +218,9 @@ def profile_file(file: Path) -> dict[str, Profile]:
         for profile in few:
             _count(profile, _tally(pick(documents, profile.path)))
     if not profiles:
-        why = f": line {unreadable[0][0]}: {unreadable[0][1].message}" if unreadable else ""
+        why = "".join(f": line {line}: {fault.message}" for line, fault in aside.faults[:1])
         raise InputError(f"{file} has no readable row{why}")
-    report_faults(str(file), unreadable)
+    aside.report()
     return profiles
 
 

@@ -44,7 +44,7 @@ def add_flow(folder: Path, name: str, kind: FlowKind, file: Path, choices: Choic
             f"{FILE_NAME} already has the flow '{name}', on line {existing.line}; "
             "edit it there, or delete it and run init again"
         )
-    guess = guess_flow(profile_file(file), kind, choices)
+    guess = guess_flow(profile_file(file, folder), kind, choices)
     # Once to read the file as the flow will, and once more with what that shows.
     _, project = _with_flow(folder, text, name, kind, replace(guess, remarks=[]))
     with closing(read_chunks(file)) as chunks:

@@ -25,6 +25,8 @@ ROLE_TYPES: dict[str, FieldType] = {
 HINDSIGHT_ROLES = ("label", "label_time", "outcome")
 """Known only after the decision: read from history files, never from an event."""
 EPOCH_UNITS = {"epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1.0, "epoch_ns": 1e-3}
+SPREADSHEET_DAYS = "excel_days"
+_NAMED_FORMATS = (*EPOCH_UNITS, SPREADSHEET_DAYS)
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 DEFAULT_BAD = ("1", "true", "yes", "y", "t", "bad", "fraud", "default", "chargeback")
 DEFAULT_GOOD = ("0", "false", "no", "n", "f", "good", "legit", "legitimate", "genuine")
@@ -56,8 +58,10 @@ def _read_origin(setting: Setting, type_: FieldType) -> Origin:
     elif units.flag():
         minor_units = "currency"
     time_format = setting["format"].optional_text()
-    if time_format and time_format not in EPOCH_UNITS and not _is_pattern(time_format):
-        setting["format"].fail(f"write a pattern like %d/%m/%Y, or one of {', '.join(EPOCH_UNITS)}")
+    if time_format and time_format not in _NAMED_FORMATS and not _is_pattern(time_format):
+        setting["format"].fail(
+            f"write a pattern like %d/%m/%Y, or one of {', '.join(_NAMED_FORMATS)}"
+        )
     mark = DECIMAL_MARKS[setting["decimal"].choice(DECIMAL_MARKS)] if setting["decimal"] else None
     unit = setting["unit"].optional_text()
     if unit and re.search(r"[\s0-9.,()+<>='-]", unit):

@@ -1,31 +1,30 @@
-"""CSV, JSON Lines and Parquet files as documents, a chunk at a time."""
+"""CSV, JSON Lines, .xlsx and Parquet files as documents, a chunk at a time."""
 
-import codecs
-import csv
-import gzip
-import io
-import zlib
+import zipfile
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from riskstream.errors import InputError
-from riskstream.privacy import is_card_number
 from riskstream.readers.mapping import Document
-from riskstream.readers.messages import decode_message
+from riskstream.readers.messages import decode_message, redact
+from riskstream.readers.tabular import HEAD_LINES, Row, Unreadable, csv_rows, grid_rows
+from riskstream.readers.unpacking import DAMAGE, text_lines
+from riskstream.readers.workbooks import is_workbook, sheet_rows
 from riskstream.records import Fault
 from riskstream.telemetry import progress
 
 CHUNK_ROWS = 50_000
-_SNIFF_BYTES = 1 << 16
-_Row = tuple[int, Document | Fault]
+_Rows = tuple[Iterator[Row], bool]
+"""The rows, and whether their keys come from a header."""
 
 
 @dataclass
@@ -36,22 +35,31 @@ class Chunk:
     numbers: list[int]
     """Each document's number among the data rows, from 1."""
     unreadable: list[tuple[int, Fault]]
+    shapes: dict[int, str] = field(default_factory=dict)
+    """By line, each unreadable row with its values hidden."""
+    has_header: bool = False
+    """False for JSON, whose keys are matched exactly, as a message's are."""
 
 
 def read_chunks(file: Path, chunk_rows: int = CHUNK_ROWS) -> Generator[Chunk, None, None]:
     try:
-        with file.open("rb") as raw, progress(f"Reading {file.name}", 1) as advance:
+        with (
+            file.open("rb") as raw,
+            progress(f"Reading {file.name}", 1) as advance,
+            ExitStack() as stack,
+        ):
             if not raw.seekable():
                 raise InputError(f"{file} is a pipe; save it to a file first")
             magic, size = raw.peek(4)[:4], file.stat().st_size
             total_rows = pq.ParquetFile(file).metadata.num_rows if magic == b"PAR1" else 0
-            rows = _parquet_rows(file) if magic == b"PAR1" else _text_rows(file, raw, magic)
+            rows, has_header = _rows(file, raw, magic, stack)
             count, shown = 0, 0.0
             while part := list(islice(rows, chunk_rows)):
-                chunk = Chunk([], [], [], [])
+                chunk = Chunk([], [], [], [], has_header=has_header)
                 for number, (line, row) in enumerate(part, count + 1):
-                    if isinstance(row, Fault):
-                        chunk.unreadable.append((line, row))
+                    if isinstance(row, Unreadable):
+                        chunk.unreadable.append((line, row.fault))
+                        chunk.shapes[line] = row.shape
                     else:
                         chunk.documents.append(row)
                         chunk.lines.append(line)
@@ -61,7 +69,7 @@ def read_chunks(file: Path, chunk_rows: int = CHUNK_ROWS) -> Generator[Chunk, No
                 advance(done - shown)
                 shown = done
                 yield chunk
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except DAMAGE as error:
         problem = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {file}: {problem}") from None
     if not count:
@@ -90,7 +98,7 @@ def is_parquet(file: Path) -> bool:
         return raw.read(4) == b"PAR1"
 
 
-def _parquet_rows(file: Path) -> Iterator[_Row]:
+def _parquet_rows(file: Path) -> Iterator[Row]:
     def documents() -> Iterator[Document]:
         for batch in pq.ParquetFile(file).iter_batches(CHUNK_ROWS):
             names = batch.schema.names
@@ -124,89 +132,31 @@ def _python_values(column: pa.Array) -> list[Any]:
     return values
 
 
-def _text_rows(file: Path, raw: IO[bytes], magic: bytes) -> Iterator[_Row]:
-    if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{file} is a spreadsheet or a zip file; save the table as CSV")
-    stream = cast(IO[bytes], gzip.open(raw)) if magic.startswith(b"\x1f\x8b") else raw  # noqa: SIM115
-    encoding = _encoding(stream)
-    stream.seek(0)
-    lines = io.TextIOWrapper(stream, encoding, newline="")
-    try:
-        head = [*islice(lines, 200)]
-        if any("\0" in line for line in head):
-            raise InputError(f"{file} is not CSV, JSON Lines or Parquet")
-        first = next((line.strip() for line in head if line.strip()), "")
-        if first in ("[", "{") or first.startswith("[{"):
-            raise InputError(f"{file} is one JSON value; write one object per line (JSON Lines)")
-        if first.startswith("{") or {".jsonl", ".ndjson"} & set(file.suffixes):
-            for number, line in enumerate(chain(head, lines), 1):
-                if line.strip():
-                    yield number, decode_message(line.encode())
-        elif first:
-            yield from _csv_rows(file, head, lines)
-    except UnicodeError:
-        raise InputError(f"{file} is not valid {encoding} text; save it as UTF-8") from None
-    finally:
-        if not stream.closed:
-            lines.detach()
+def _rows(file: Path, raw: IO[bytes], magic: bytes, stack: ExitStack) -> _Rows:
+    if magic == b"PAR1":
+        return _parquet_rows(file), True
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{file} is an .xls file, or has a password; save it as .xlsx or CSV")
+    if magic == b"PK\x03\x04":
+        if not zipfile.is_zipfile(raw):
+            raise InputError(f"{file} is a damaged zip or .xlsx file; save the table as CSV")
+        if is_workbook(raw):
+            cells = stack.enter_context(closing(sheet_rows(file, raw)))
+            return grid_rows(file, cells), True
+    lines = stack.enter_context(text_lines(file, raw))
+    head = [*islice(lines, HEAD_LINES)]
+    if any("\0" in line for line in head):
+        raise InputError(f"{file} is not CSV, JSON Lines, .xlsx or Parquet")
+    first = next((line.strip() for line in head if line.strip()), "")
+    if first in ("[", "{") or first.startswith("[{"):
+        raise InputError(f"{file} is one JSON value; write one object per line (JSON Lines)")
+    if first.startswith("{") or {".jsonl", ".ndjson"} & set(file.suffixes):
+        return _json_rows(chain(head, lines)), False
+    return csv_rows(file, head, lines) if first else iter(()), True
 
 
-def _encoding(stream: IO[bytes]) -> str:
-    block = stream.read(_SNIFF_BYTES)
-    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # What is not UTF-8 at its first non-ASCII text is most often a Windows export.
-    while block and block.isascii():
-        block = stream.read(_SNIFF_BYTES)
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(block + stream.read(4))
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
-
-
-def _csv_reader(lines: Iterable[str], separator: str) -> Any:
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _layout(head: list[str]) -> tuple[str, int]:
-    """The separator, and the number of cells that most of the first lines have with it."""
-    fits = []
-    for separator in ",;\t| ":
-        widths = Counter(len(row) for row in _csv_reader(head, separator) if any(row))
-        width, rows = widths.most_common(1)[0] if widths else (1, 0)
-        # Spaces also occur inside values, so they are the separator only if nothing else is.
-        fits.append((width > 1, separator != " ", rows, width, separator))
-    *_, width, separator = max(fits)
-    return (separator, width) if width > 1 else (",", 1)
-
-
-def _csv_rows(file: Path, head: list[str], rest: Iterable[str]) -> Iterator[_Row]:
-    line = 0
-    try:
-        separator, width = _layout(head)
-        reader = _csv_reader(chain(head, rest), separator)
-        # A title above the header fills fewer than half of the cells.
-        names = next((row for row in reader if 2 * sum(map(bool, row)) > width), None)
-        if names is None:
-            raise InputError(f"{file}: no line names the columns")
-        names = [name.strip() or f"column_{place}" for place, name in enumerate(names, 1)]
-        if any(map(is_card_number, names)):  # Messages and the project file quote column names.
-            raise InputError(f"{file}: the first line holds data; add a line of column names")
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{file}, line {reader.line_num}: '{twice[0]}' names two columns")
-        line = reader.line_num
-        for row in reader:
-            start, line = line + 1, reader.line_num
-            if not any(row):
-                continue
-            if len(row) == len(names) or (len(row) > len(names) and not any(row[len(names) :])):
-                yield start, dict(zip(names, row, strict=False))
-            else:
-                span = f" (it runs to line {line}: is a quote left open?)" if line > start else ""
-                problem = f"the row has {len(row)} cells where the header has {len(names)}{span}"
-                yield start, Fault("wrong_cell_count", None, problem)
-    except csv.Error as error:
-        raise InputError(f"{file}, line {line + 1}: {error}; is a quote left open?") from None
+def _json_rows(lines: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            row = decode_message(payload := line.encode())
+            yield number, Unreadable(row, redact(payload, ())) if isinstance(row, Fault) else row

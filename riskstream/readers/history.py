@@ -10,17 +10,19 @@ import numpy as np
 from riskstream.columns import Integers, Mask, Numbers, is_missing
 from riskstream.errors import InputError, suggest
 from riskstream.project.model import Field, Flow, Project
+from riskstream.readers.conventions import fitted_to_flow
 from riskstream.readers.events import Events, fingerprints
 from riskstream.readers.files import Chunk
 from riskstream.readers.labels import GOOD, UNKNOWN, Versions, versions_in_columns
 from riskstream.readers.mapping import Document, accepted, map_fields
+from riskstream.readers.messages import visible_paths
+from riskstream.readers.set_aside import SetAside, sorted_faults
 from riskstream.records import Fault
 from riskstream.telemetry import note, warn
 from riskstream.times import DAY
 
 Enrich = Callable[[Events], tuple[Events, dict[int, Fault]]]
 CONFLICT = Fault("conflicting_id", None, "this id was already used for a different event")
-_FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,10 @@ def read_history(
     """Rows that cannot be used are reported and left out. `name` names the file in messages."""
     fields = [*flow.fields.values(), *flow.labelling.fields]
     parts: list[Events] = []
-    lines, aside, skipped = [], [], 0
+    lines, aside, skipped = [], SetAside(name, project.folder, visible_paths(flow)), 0
     identity, absent, columns = flow.id, {field.name: field for field in fields}, set[str]()
-    for chunk in chunks:
-        aside += chunk.unreadable
+    for chunk in fitted_to_flow(chunks, flow, name):
+        aside.add_unreadable(chunk)
         kept = np.flatnonzero(accepted(chunk.documents, flow)).tolist()
         skipped += len(chunk.documents) - len(kept)
         if not (documents := [chunk.documents[row] for row in kept]):
@@ -111,7 +113,8 @@ def read_history(
         ids = mapped.columns.pop("id").tolist() if identity else list(numbers)
         events, faults = enrich(Events(ids, mapped.columns))
         faults |= mapped.faults
-        aside += [(chunk.lines[kept[row]], fault) for row, fault in faults.items()]
+        for row, fault in faults.items():
+            aside.add(chunk.lines[kept[row]], fault, documents[row])
         usable = [row for row in range(len(kept)) if row not in faults]
         parts.append(events.take(usable) if faults else events)
         lines += [chunk.lines[kept[row]] for row in usable]
@@ -121,20 +124,21 @@ def read_history(
     if flow.id and not identity:
         warn(f"{name} has no '{flow.id.origins[0].path}', so each id is its row's number")
     if not lines:
-        why = "; ".join(f"line {line}: {fault.message}" for line, fault in sorted_faults(aside)[:3])
+        first = sorted_faults(aside.faults)[:3]
+        why = "; ".join(f"line {line}: {fault.message}" for line, fault in first)
         raise InputError(f"{name} has no usable row: {why or 'the accept filter skips them all'}")
     events = Events.concatenate(parts)
     _report_doubts(flow, events, name)
     order = np.argsort(events.columns.get("time", np.zeros(len(events))), kind="stable")
     unique = _without_repeats(flow, events.take(order), np.array(lines)[order], aside, name)
-    report_faults(name, aside)
+    aside.report()
     if skipped:
         note(f"{name}: {skipped:,} rows were skipped by the accept filter")
     return History(*unique, has_ids=identity is not None)
 
 
 def _without_repeats(
-    flow: Flow, events: Events, lines: Integers, aside: list[tuple[int, Fault]], name: str
+    flow: Flow, events: Events, lines: Integers, aside: SetAside, name: str
 ) -> tuple[Events, Versions]:
     times_us = events.columns.get("time", np.zeros(len(events)))
     versions = versions_in_columns(flow.labelling, events.columns, times_us)
@@ -147,7 +151,8 @@ def _without_repeats(
     first = np.array([firsts.setdefault(id_, row) for row, id_ in enumerate(events.ids)])
     prints = np.array(fingerprints(events, list(flow.fields)))
     conflicts, kept = prints != prints[first], first == np.arange(len(events))
-    aside += [(line, CONFLICT) for line in lines[conflicts].tolist()]
+    for row in np.flatnonzero(conflicts).tolist():
+        aside.add(int(lines[row]), CONFLICT, {flow.message_id.origins[0].path: events.ids[row]})
     if repeats := int((~kept & ~conflicts).sum()):
         note(f"{name}: {repeats:,} rows repeat an earlier one and count once")
     versions = versions.take(np.flatnonzero(~conflicts[versions.event]))
@@ -178,7 +183,8 @@ def _report_doubts(flow: Flow, events: Events, name: str) -> None:
     if origin and not origin.time_format and events.columns["time"].max() < 365 * DAY:
         warn(
             f"{name}: every '{origin.path}' is read as a time in 1970; if it is a date, export it "
-            "like 2025-03-01T14:30:00Z or set the role's format (epoch_s, if it counts seconds)"
+            "like 2025-03-01T14:30:00Z or set the role's format (epoch_s if it counts seconds, "
+            "excel_days if it is a spreadsheet's day number)"
         )
 
 
@@ -195,17 +201,3 @@ def _report_odd_labels(flow: Flow, events: Events, name: str) -> None:
         examples = ", ".join(repr(value[:30]) for value, _ in odd[:4])
         total = sum(n for _, n in odd)
         note(f"{name}: {total:,} labels are neither bad nor good, so unknown ({examples})")
-
-
-def sorted_faults(faults: Iterable[tuple[int, Fault]]) -> list[tuple[int, Fault]]:
-    return sorted(faults, key=lambda pair: pair[0])
-
-
-def report_faults(name: str, faults: Sequence[tuple[int, Fault]]) -> None:
-    if not faults:
-        return
-    shown = [f"  line {line}: {f.message}" for line, f in sorted_faults(faults)[:_FAULTS_SHOWN]]
-    if len(faults) > _FAULTS_SHOWN:
-        kinds = Counter(f"{f.code} in {f.field}" if f.field else f.code for _, f in faults)
-        shown.append("  in all: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.most_common(8)))
-    warn("\n".join([f"{name}: {len(faults):,} row(s) set aside", *shown]))

@@ -11,10 +11,12 @@ from msgspec import Struct
 from riskstream.errors import InputError, suggest
 from riskstream.privacy import words_of
 from riskstream.project.model import Field, Flow, Labelling, Origin, Project
+from riskstream.readers.conventions import fitted
 from riskstream.readers.files import read_chunks
-from riskstream.readers.history import History, has_path, report_faults
+from riskstream.readers.history import History, has_path
 from riskstream.readers.labels import BAD, GOOD, Versions, known_times, source_rank
 from riskstream.readers.mapping import Document, map_fields
+from riskstream.readers.set_aside import SetAside
 from riskstream.records import Fault
 from riskstream.telemetry import note, warn
 
@@ -56,9 +58,13 @@ def read_label_messages(
 def read_label_file(project: Project, flow: Flow, file: Path) -> list[LabelReport]:
     """A file with no column for good or bad is a list of chargebacks: every row is bad."""
     reports: list[LabelReport] = []
-    aside, fields = [], None
-    for chunk in read_chunks(file):
-        aside += chunk.unreadable
+    known = [_FLOW, _ID, _BAD, _TIME, *_NOTES, flow.message_id, *flow.labelling.fields]
+    visible = {origin.path for field in known for origin in field.origins}
+    # "Time" beside the events' own "time" would otherwise pass for when the label became known.
+    events_own = [origin.path for field in flow.fields.values() for origin in field.origins]
+    aside, fields = SetAside(str(file), project.folder, visible), None
+    for chunk in fitted(read_chunks(file), known, str(file), events_own):
+        aside.add_unreadable(chunk)
         if not chunk.documents:
             continue
         fields = fields or _file_fields(flow, chunk.documents, file)
@@ -68,14 +74,16 @@ def read_label_file(project: Project, flow: Flow, file: Path) -> list[LabelRepor
             cell = dict(zip((field.name for field in fields), values, strict=True))
             bad = _is_bad(flow.labelling, cell.get("bad", "true"))
             if fault := mapped.faults.get(row):
-                aside.append((chunk.lines[row], fault))
+                aside.add(chunk.lines[row], fault, chunk.documents[row])
             elif bad is None:
                 problem = f"{cell['bad'][:30]!r} is in neither labels.bad nor labels.good"
-                aside.append((chunk.lines[row], Fault("wrong_type", "bad", problem)))
+                aside.add(
+                    chunk.lines[row], Fault("wrong_type", "bad", problem), chunk.documents[row]
+                )
             elif cell["flow"] in (None, flow.name):
                 notes = (cell["time"], cell["kind"], cell["source"])
                 reports.append(LabelReport(flow.name, cell["id"], bad, *notes))
-    report_faults(str(file), aside)
+    aside.report()
     return reports
 
 

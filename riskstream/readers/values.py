@@ -2,9 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -20,7 +21,7 @@ from riskstream.privacy import (
     mask_long_numbers,
     scrub,
 )
-from riskstream.project.fields import EPOCH_UNITS
+from riskstream.project.fields import EPOCH_UNITS, SPREADSHEET_DAYS
 from riskstream.project.model import Field, Origin, Project
 from riskstream.readers.dates import read_moment
 from riskstream.readers.numerals import NumeralError, parse_numeral
@@ -30,6 +31,7 @@ from riskstream.times import to_us
 MAX_TEXT_LENGTH = 256
 MAX_NUMBER = 1e30
 """Models compute in 32-bit floats, which end near 3e38."""
+_DAY_ZERO, _MOST_DAYS = datetime(1899, 12, 30), 100_000  # noqa: DTZ001
 _WORTH_ARROW = 32
 _LEAST_CARD = 1e13
 """Cards of 13 digits are no longer issued, and sums of money can be that long."""
@@ -117,7 +119,7 @@ def read_text(value: object) -> str | None:
         raise UnreadableError("wrong_type", "this number has lost digits; send it as a string")
     if isinstance(value, dict | list | bytes):
         raise UnreadableError("wrong_type", f"expected text or a number, got {_show(value)}")
-    text = str(value).strip().replace("\N{NO-BREAK SPACE}", " ")
+    text = unicodedata.normalize("NFC", str(value).strip().replace("\N{NO-BREAK SPACE}", " "))
     if len(text) > MAX_TEXT_LENGTH:
         raise UnreadableError("too_long", f"it is longer than {MAX_TEXT_LENGTH} characters")
     if text.startswith("=") and (kept := _SPREADSHEET_TEXT.fullmatch(text)):
@@ -145,7 +147,10 @@ def read_time(value: object, time_format: str | None, zone: tzinfo) -> float:
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise UnreadableError("wrong_type", f"expected a time, got {_show(value)}")
     text = str(value).strip()
-    if time_format and time_format not in EPOCH_UNITS:
+    if time_format == SPREADSHEET_DAYS:
+        if _NUMBER.fullmatch(count := text.replace(",", ".")) and 0 < float(count) < _MOST_DAYS:
+            return to_us(_DAY_ZERO + timedelta(seconds=round(float(count) * 86_400)), zone)
+    elif time_format and time_format not in EPOCH_UNITS:
         try:
             return to_us(datetime.strptime(text, time_format), zone)  # noqa: DTZ007
         except ValueError:
@@ -242,7 +247,9 @@ def _read_if_plain(
     if field.kind.is_text and types in ({str}, {int}):
         words = values if types == {str} else list(map(str, values))
         distinct = set(words)
-        if _UNUSUAL_TEXT.search("".join(distinct)) or distinct & _UNUSUAL_WORDS:
+        if _UNUSUAL_TEXT.search(joined := "".join(distinct)) or distinct & _UNUSUAL_WORDS:
+            return None
+        if not unicodedata.is_normalized("NFC", joined):
             return None
         if field.type != "category" and distinct & _MISSING_SPELLINGS:
             return None

@@ -14,8 +14,8 @@ from riskstream.errors import InputError
 from riskstream.project.drift import DriftSettings
 from riskstream.project.model import Field, Project
 from riskstream.readers.files import read_chunks
-from riskstream.readers.history import report_faults
 from riskstream.readers.mapping import pick
+from riskstream.readers.set_aside import report_faults
 from riskstream.readers.values import read_column
 from riskstream.records import DriftAlert, Fault
 from riskstream.telemetry import note, progress, warn

@@ -12,10 +12,12 @@ from riskstream.columns import Columns, Mask, Numbers
 from riskstream.errors import InputError
 from riskstream.project.fields import is_secret
 from riskstream.project.model import Flow, Project
+from riskstream.readers.conventions import fitted_to_flow
 from riskstream.readers.files import Chunk
-from riskstream.readers.history import has_path, report_faults
+from riskstream.readers.history import has_path
 from riskstream.readers.labels import BAD, UNKNOWN, versions_in_columns
 from riskstream.readers.mapping import Document, accepted, map_fields
+from riskstream.readers.set_aside import SetAside
 from riskstream.records import Label, record_key
 from riskstream.streams.publisher import Sender
 from riskstream.times import format_times, now_us
@@ -49,12 +51,12 @@ def plan_sending(
     period_us: tuple[float, float] = (-np.inf, np.inf),
 ) -> Plan:
     """Malformed events are sent too: what becomes of them is the worker's business."""
-    plan, unreadable, last_us = Plan([], []), [], 0.0
+    plan, aside, last_us = Plan([], []), SetAside(name, project.folder), 0.0
     hindsight = {origin.path for field in flow.labelling.fields for origin in field.origins}
     wanted = [f for f in flow.fields.values() if f.name in ("time", flow.partition_field)]
     id_path, withheld = flow.message_id.origins[0].path, _Withholder(flow, hindsight)
-    for chunk in chunks:
-        unreadable += chunk.unreadable
+    for chunk in fitted_to_flow(chunks, flow, name):
+        aside.add_unreadable(chunk)
         documents = chunk.documents
         mapped = map_fields(documents, [flow.message_id, *wanted, *flow.labelling.fields], project)
         ids, keys = mapped.columns["id"].tolist(), mapped.columns.get(flow.partition_field or "")
@@ -83,7 +85,7 @@ def plan_sending(
             plan.events.append(outgoing)
         labelled = inside & accepted(documents, flow) & np.array([i is not None for i in ids], bool)
         plan.labels.extend(_labels(project, flow, mapped.columns, times_us, ids, labelled))
-    report_faults(name, unreadable)
+    aside.report()
     plan.events.sort(key=attrgetter("time_us"))
     return plan
 

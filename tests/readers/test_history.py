@@ -79,7 +79,7 @@ def test_every_form_of_a_file_gives_the_same_events_in_time_order(tmp_path, form
         (b"PAR1 and no more", "cannot read"),
         (b"\x00\x01\x02", "is not CSV"),
         ('[{"id": 1}]', "one object per line"),
-        (PLAIN.replace("amount", "Amount"), "did you mean 'Amount'"),
+        (PLAIN.replace("amount", "amont"), "did you mean 'amont'"),
         (PLAIN.replace("card", "id"), "'id' names two columns"),
         ("a,2025-03-01,5,4111111111111111\n" * 2, "add a line of column names"),
         ("id,time,amount\na,2025-03-01,$5\n", "line 2: amount: expected a number, got '$5'"),
