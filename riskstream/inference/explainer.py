@@ -7,6 +7,7 @@ import numpy as np
 
 from riskstream.columns import Numbers
 from riskstream.errors import InputError
+from riskstream.inference.adjustments import added_log_odds
 from riskstream.registry.model import BOOSTER_FILE, Matrix, Model
 
 
@@ -25,8 +26,15 @@ class Explainer:
 
         self._as_data = partial(xgboost.DMatrix, nthread=1)
         self._booster = load_booster(model)
+        self._adjustments = model.manifest.adjustments
 
     def contributions(self, matrix: Matrix) -> Numbers:
-        """Exact TreeSHAP values in log-odds: a column per input, then the base value."""
+        """In log-odds: each input's exact TreeSHAP value, each pricing rule, and the base value."""
         data = self._as_data(matrix)
-        return np.asarray(self._booster.predict(data, pred_contribs=True), np.float64)
+        shares = np.asarray(self._booster.predict(data, pred_contribs=True), np.float64)
+        if not self._adjustments:
+            return shares
+        # Not the sum of the shares, whose rounding could put a row across a cut-off.
+        of_trees = self._booster.predict(data, output_margin=True)
+        added = added_log_odds(self._adjustments, matrix, of_trees)
+        return np.hstack([shares[:, :-1], added, shares[:, -1:]])

@@ -99,7 +99,7 @@ def read_flow(name: str, setting: Setting, project: Project) -> Flow:
         terms=reader.terms,
         model_inputs=model_inputs,
         model_instances=setting["model"]["instances"].whole(1, 64, 1),
-        modelling=read_modelling(setting["model"], kinds, model_inputs),
+        modelling=read_modelling(setting["model"], kinds, model_inputs, kind == "credit"),
         protected=tuple(n for n in kinds if n in dependents(protected, reader.features)),
         lending=lending,
         thresholds=_read_thresholds(setting["thresholds"]),

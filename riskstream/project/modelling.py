@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from riskstream.expressions.values import Kind
+from riskstream.project.pricing_rules import PricingRule, read_pricing_rules
 from riskstream.project.settings import Setting
 
-KEYS = ("exclude", "instances", "allow_protected", "monotone")
+KEYS = ("exclude", "instances", "allow_protected", "monotone", "pricing_rules")
 _DIRECTIONS = {"up": 1, "down": -1}
 
 
@@ -14,10 +15,11 @@ _DIRECTIONS = {"up": 1, "down": -1}
 class Modelling:
     monotone: Mapping[str, int]
     """1 where the risk may only rise with the input, and -1 where it may only fall."""
+    pricing_rules: tuple[PricingRule, ...] = ()
 
 
 def read_modelling(
-    setting: Setting, kinds: Mapping[str, Kind], inputs: Collection[str]
+    setting: Setting, kinds: Mapping[str, Kind], inputs: Collection[str], is_credit: bool
 ) -> Modelling:
     monotone = {}
     for name, entry in setting["monotone"].entries().items():
@@ -25,4 +27,7 @@ def read_modelling(
             entry.fail("only a field or feature that is a number, or true or false, has an order")
         if name in inputs:
             monotone[name] = _DIRECTIONS[entry.choice(_DIRECTIONS)]
-    return Modelling(monotone)
+    rules = setting["pricing_rules"]
+    if rules and not is_credit:
+        rules.fail("only a credit flow has this")
+    return Modelling(monotone, read_pricing_rules(rules, kinds, inputs, monotone))
