@@ -42,13 +42,13 @@ SETS = {
 }
 
 
-def measure(data: DataSet, splits: int | None = None) -> dict[str, float]:
+def measure(data: DataSet) -> dict[str, float]:
     """Means over the splits. The baseline has the learning rate that does best on the tests."""
     with (DATA / "credit" / data.file).open(newline="") as stream:
         rows = list(csv.DictReader(stream, delimiter=data.separator))
     rows = [{"ID": str(n), **row} for n, row in enumerate(rows)]
     is_bad = np.array([row[data.label] == data.bad for row in rows])
-    tests = list(_tests(data, rows, is_bad))[:splits]
+    tests = _tests(data, rows, is_bad)
     found = [_measure_split(data, rows, is_bad, is_test) for is_test in tests]
     means = {name: float(np.mean([split[name] for split in found])) for name in found[0]}
     return means | {

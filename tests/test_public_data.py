@@ -1,11 +1,18 @@
-"""Public data, set up with init and train alone, through the real services."""
+"""Public data, set up with init and train alone."""
 
 import json
 
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks import credit
 from tests.support.data import public_file
+
+
+def test_a_credit_model_from_flags_alone_matches_plain_xgboost_out_of_time():
+    public_file("credit/lendingclub_dated_10k.csv")
+    found = credit.measure(credit.SETS["lendingclub"])
+    assert found["auc"] >= found["plain"] - 0.005
 
 
 def test_every_event_gets_one_decision_and_applications_score_as_in_a_file(deployment):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xgboost
+from numpy.typing import NDArray
 
 from riskstream.columns import Numbers, number_distinct
 from riskstream.project.model import Flow, Special
@@ -83,6 +84,6 @@ def _out_of_fold(item: Input, lesson: Lesson) -> Numbers:
     return encoded
 
 
-def _smoothed(bad: Numbers, total: Numbers, overall: float) -> Numbers:
+def _smoothed(bad: NDArray[np.number], total: NDArray[np.number], overall: float) -> Numbers:
     prior_rows = max(_MIN_CATEGORY_ROWS, 5 / overall)  # The weight of five bad events.
-    return (bad + prior_rows * overall) / (total + prior_rows)
+    return np.asarray((bad + prior_rows * overall) / (total + prior_rows), np.float64)
