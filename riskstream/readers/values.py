@@ -110,6 +110,11 @@ def read_truth(value: object) -> float:
 
 
 def read_text(value: object) -> str | None:
+    """An accented letter is the same whether it was written as one character or two."""
+    return (text := _read_exact_text(value)) and unicodedata.normalize("NFC", text)
+
+
+def _read_exact_text(value: object) -> str | None:
     """The number 7, the number 7.0 and the text "7.0" are all "7"."""
     if isinstance(value, bool):
         return "true" if value else "false"
@@ -119,7 +124,7 @@ def read_text(value: object) -> str | None:
         raise UnreadableError("wrong_type", "this number has lost digits; send it as a string")
     if isinstance(value, dict | list | bytes):
         raise UnreadableError("wrong_type", f"expected text or a number, got {_show(value)}")
-    text = unicodedata.normalize("NFC", str(value).strip().replace("\N{NO-BREAK SPACE}", " "))
+    text = str(value).strip().replace("\N{NO-BREAK SPACE}", " ")
     if len(text) > MAX_TEXT_LENGTH:
         raise UnreadableError("too_long", f"it is longer than {MAX_TEXT_LENGTH} characters")
     if text.startswith("=") and (kept := _SPREADSHEET_TEXT.fullmatch(text)):
@@ -136,7 +141,7 @@ def read_text(value: object) -> str | None:
 
 def read_identity(value: object) -> str | None:
     """A placeholder such as "NA" names nobody. Kept, it would put strangers in one window."""
-    text = read_text(value)
+    text = _read_exact_text(value)  # Stored windows, and senders, know it by its characters.
     return None if text in _MISSING_SPELLINGS else text
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 from riskstream.readers.files import read_chunks
+from riskstream.readers.values import read_identity, read_text
 from riskstream.replay.sending import plan_sending
 from tests.readers.test_history import PLAIN, PROJECT, features
 from tests.support.program import write_project
@@ -41,7 +42,6 @@ def workbook(*rows, **formats):
 FORMS = {
     "UTF-16 with no mark": PLAIN.encode("utf-16-le"),
     "big-endian UTF-16": PLAIN.encode("utf-16-be"),
-    "decomposed accents": unicodedata.normalize("NFD", PLAIN),
     "bzip2": bz2.compress(PLAIN.encode()),
     "xz": lzma.compress(PLAIN.encode("utf-16")),
     "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
@@ -121,3 +121,8 @@ def test_a_file_is_sent_under_the_projects_names_and_without_its_label(tmp_path)
     (file := tmp_path / "in.csv").write_text("ID,Time,Amount,Fraud\na,2025-03-01,5,1\n")
     [sent] = plan_sending(project, project.flow("transactions"), read_chunks(file), "in").events
     assert json.loads(sent.value) == {"id": "a", "time": "2025-03-01", "amount": "5"}
+
+
+def test_accents_are_composed_in_a_category_and_left_alone_in_an_id():
+    apart = unicodedata.normalize("NFD", "café")
+    assert (read_text(apart), read_identity(apart)) == ("café", apart)
