@@ -39,6 +39,8 @@ class FlowAgent(BatchAgent):
         super().__init__(kafka, flow_group(project, flow), flow.topic)
         self._pipeline, self._publisher = pipeline, publisher
         self._reported_at, self._dead_letters = 0.0, project.topics["dead_letters"]
+        if flow.kind == "credit":  # Reasons are slow, and a rebalance waits for these.
+            self.consumer.batch_size = min(self.batch_size, 2 * MAX_BATCH)
         self._audit_topic = project.topics["audit"]
         self._audits = Gatherer(partial(publisher.publish, dead_letters=self._dead_letters))
         self._transactions: Transactions | None = None

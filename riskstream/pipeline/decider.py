@@ -155,7 +155,7 @@ class Decider:
     async def _contributions(self, matrix: Matrix) -> Numbers:
         if not self._serving or not len(matrix):
             return np.empty((0, 0))
-        if len(matrix) <= _NOT_WORTH_A_THREAD:
+        if len(matrix) <= _NOT_WORTH_A_THREAD and not self._underwriter:  # Theirs can be deep.
             return self._serving.explainer.contributions(matrix)
         # In a thread, since a batch full of declines would hold up the other flows.
         return await asyncio.to_thread(self._serving.explainer.contributions, matrix)
