@@ -64,7 +64,7 @@ class PricedTrees:
         except ImportError as error:
             raise InputError(
                 f"fitting model.pricing_rules needs torch, which did not load ({error}); "
-                "run pip install 'riskstream[torch]' wherever this flow is trained or retrained"
+                "install riskstream[torch], the extra, wherever this flow is trained or retrained"
             ) from None
         if len(lesson) > _MAX_ROWS:
             lesson = lesson.take(
