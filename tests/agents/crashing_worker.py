@@ -4,14 +4,16 @@ import asyncio
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 from riskstream.agents.deciding import FlowAgent
 from riskstream.cli.main import main
 from riskstream.feature_store.online import OnlineWindows
 from riskstream.ledger.store import Ledger
+from riskstream.streams import transactions
 from riskstream.streams.publisher import Publisher
-from riskstream.streams.transactions import Transactions
+from riskstream.streams.transactor import Transactor
 
 STEPS = {
     "claim": (Ledger, "claim"),
@@ -21,22 +23,24 @@ STEPS = {
 }
 
 
-def freeze_in_transaction(marker):
-    real_begin = Transactions._begin_with
+def stop_in_transaction(how, marker):
+    real_begin = Transactor._begin_with
 
     def begin_then_freeze(self, outputs):
         producer = real_begin(self, outputs)
         if any(b'"p5"' in value for _, _, value in outputs) and not marker.exists():
             marker.touch()
-            signal.raise_signal(signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP) if how == "freeze" else threading.Event().wait()
         return producer
 
-    Transactions._begin_with = begin_then_freeze
+    Transactor._begin_with = begin_then_freeze
 
 
 def arm(step, how, marker):
-    if (step, how) == ("transaction", "freeze"):
-        return freeze_in_transaction(marker)
+    if step == "transaction":
+        if how == "hang":
+            transactions._ABANDON_AFTER_S = 6
+        return stop_in_transaction(how, marker)
     owner, name = STEPS[step]
     real_step, real_handle, holds_p5 = getattr(owner, name), FlowAgent.handle, False
 

@@ -11,7 +11,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from riskstream.streams.backlog import Batch, Membership
 from riskstream.streams.reader import TopicReader
-from riskstream.streams.transactions import Transactions, group_metadata
+from riskstream.streams.transactions import Transactions
+from riskstream.streams.transactor import group_metadata
 from tests.support.payments import PROJECT, at, payment
 
 CRASHING = Path(__file__).with_name("crashing_worker.py")
@@ -35,6 +36,15 @@ def assert_one_output_each(deployment, count):
 def send(deployment, numbers):
     events = [payment(n, pan=f"c{n}", at=at(seconds=n)) for n in numbers]
     deployment.produce("transactions", *events, key=lambda event: event["pan"])
+
+
+def test_a_client_that_never_returns_is_replaced_and_nothing_is_repeated(deployment):
+    deployment.configure(EXACTLY_ONCE)
+    send(deployment, range(20))
+    worker = deployment.start_decider(launcher=(CRASHING, "transaction", "hang"))
+    assert_one_output_each(deployment, 20)
+    assert "client is stuck" in deployment.log()
+    deployment.stop(worker)
 
 
 def test_a_worker_frozen_inside_a_transaction_repeats_nothing_when_it_wakes(deployment):
