@@ -136,7 +136,7 @@ def print_summary(summary: Summary) -> None:
     out.print(table)
     out.print("Scored by: " + ", ".join(f"{tier} ({n:,})" for tier, n in summary.tiers.items()))
     latency = ", ".join(f"{name} {ms:g} ms" for name, ms in summary.latency_ms.items())
-    out.print(f"Latency, from sending to reading the record back: {latency}")
+    out.print(f"From sending to reading the audit record: {latency}")
     for decision in summary.examples:
         outcome = (decision.outcome, _COLOURS[decision.outcome])
         out.print(
