@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from riskstream.columns import Column, Integers, Mask, Numbers, Texts, texts
+from riskstream.errors import InputError
 from riskstream.expressions.values import Kind
 from riskstream.pipeline.decider import INVALID_EVENT
 from riskstream.pipeline.recorded import as_column
@@ -131,5 +132,9 @@ def _columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[s
             numbers = np.fromiter(values, np.float64, len(rows) * len(names))
             columns.update(zip(names, numbers.reshape(-1, len(names)).T.copy(), strict=True))
     for name in kinds.keys() - columns.keys():
-        columns[name] = as_column([row.get(name) for row in rows], kinds[name])
+        own = [row.get(name) for row in rows]
+        try:
+            columns[name] = as_column(own, kinds[name])
+        except InputError:  # A value from before the field's type was changed is missing.
+            columns[name] = np.array([None if isinstance(v, str) else v for v in own], np.float64)
     return columns

@@ -3,12 +3,13 @@
 import numpy as np
 
 from riskstream.columns import Column, texts
+from riskstream.errors import InputError
 from riskstream.expressions.values import Kind
 from riskstream.records import Value
 
 
 def as_column(values: list[Value], kind: Kind) -> Column:
-    """A value of another type, from before the field's type was changed, is missing."""
+    """Raises InputError if a text stands where a number or a time belongs."""
     if kind.is_text:
         return texts([value if isinstance(value, str) else None for value in values])
     try:
@@ -18,4 +19,4 @@ def as_column(values: list[Value], kind: Kind) -> Column:
             return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
         return np.array(values, np.float64)
     except ValueError:
-        return np.array([None if isinstance(v, str) else v for v in values], np.float64)
+        raise InputError(f"a record holds other text where its policy has {kind.value}") from None
