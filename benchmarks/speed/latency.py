@@ -12,7 +12,8 @@ from benchmarks.speed.events import FLOW
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.processes import Running
 from benchmarks.speed.workshop import Workshop
-from riskstream.capacity.probe import poisson_times, probe
+from riskstream.capacity import probe
+from riskstream.capacity.probe import poisson_times
 from riskstream.columns import Numbers
 from riskstream.telemetry import note
 
@@ -44,7 +45,7 @@ class Traffic:
     def at(self, due_s: Numbers, patience_s: float = 5) -> Numbers:
         messages = list(events.messages(events.rows(self._row, len(due_s))))
         self._row += len(due_s)
-        return probe(*self._route, messages, due_s, patience_s)
+        return probe.measure(*self._route, messages, due_s, patience_s).latency_ms
 
 
 def measure(workshop: Workshop, variants: Mapping[str, str]) -> dict[str, Any]:

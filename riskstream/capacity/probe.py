@@ -43,21 +43,6 @@ def poisson_times(rate: float, seconds: float, seed: int = 0) -> Numbers:
     return np.sort(np.random.default_rng(seed).uniform(0, seconds, round(rate * seconds)))
 
 
-def probe(
-    kafka: str,
-    topic: str,
-    decisions_topic: str,
-    messages: Sequence[Question],
-    due_s: Numbers,
-    patience_s: float = 10,
-) -> Numbers:
-    """Each message's latency in ms; inf if unanswered `patience_s` after the last was sent.
-
-    `due_s` are ascending offsets from the start.
-    """
-    return measure(kafka, topic, decisions_topic, messages, due_s, patience_s).latency_ms
-
-
 def measure(
     kafka: str,
     topic: str,
@@ -67,6 +52,7 @@ def measure(
     patience_s: float = 10,
     keep_decisions: bool = False,
 ) -> Timings:
+    """`due_s` are ascending offsets from the start. `patience_s` counts from the last send."""
     if len(messages) != len(due_s):
         raise ValueError(f"{len(messages)} messages, but {len(due_s)} times")
     if not messages:

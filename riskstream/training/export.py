@@ -15,6 +15,7 @@ from riskstream.inference.explainer import load_booster
 from riskstream.inference.scorer import INPUT, OUTPUT
 from riskstream.readers.events import Events
 from riskstream.registry.model import Adjustment, Matrix, Model, encode_inputs
+from riskstream.training.calibration import log_odds
 
 PARITY = 1e-5
 """How far a served score may be from the trained model's."""
@@ -50,7 +51,7 @@ def to_onnx(
         for prefix, keys, rows in (("nodes", _NODE_KEYS, nodes), ("target", _LEAF_KEYS, leaves))
         for key, column in zip(keys, zip(*rows, strict=True), strict=True)
     }
-    attributes["base_values"] = [float(np.log(base_score / (1 - base_score)))]
+    attributes["base_values"] = [log_odds(base_score)]
     trees = helper.make_node("TreeEnsembleRegressor", [INPUT], ["log_odds"], domain="ai.onnx.ml")
     for name, value in {**attributes, "n_targets": 1}.items():
         trees.attribute.append(helper.make_attribute(name, value))

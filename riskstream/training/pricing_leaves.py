@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from riskstream.columns import Numbers
 from riskstream.registry.model import Matrix
+from riskstream.training.calibration import log_odds
 
 EVEN_ODDS = 0.5
 """The base score of refitted trees. Their first tree holds the base instead."""
@@ -33,7 +34,7 @@ class Leaves:
         self._splits = np.concatenate([tree["split_conditions"] for tree in self._trees])
         base_score = float(learner["learner_model_param"]["base_score"].strip("[]"))
         self.values: Numbers = np.where(self._is_leaf, self._splits, 0)
-        self.values[: self._firsts[1]] += np.log(base_score / (1 - base_score))
+        self.values[: self._firsts[1]] += log_odds(base_score)
         self.trees = len(self._trees)
 
     def reached(self, matrix: Matrix) -> Any:
