@@ -16,6 +16,7 @@ from riskstream.core.times import DAY
 from riskstream.decisions.lending.counter_offers import CounterOffers
 from riskstream.decisions.lending.offers import NO_OBSTACLE, PRICE_ABOVE_LIMIT, Quotes, quote
 from riskstream.decisions.policy_versions import policy_version, stored_policy
+from riskstream.decisions.rule_set import RuleSet
 from riskstream.decisions.unlearned_values import UnlearnedValues, if_left_out
 from riskstream.inference.registry.model import Model, encode_inputs
 from riskstream.inference.registry.store import StoredPolicy
@@ -66,6 +67,7 @@ class Policy:
             for outcome, value in flow.thresholds.items()
             if value != "auto" or outcome in proposed
         }
+        self._rules = RuleSet(flow.rules)
         self._pricing = flow.lending.pricing if flow.lending else None
         # Counter-offers are scored in this process, so that they cost no further round trip.
         self._scorer = LocalScorer(model) if model and self._pricing else None
@@ -137,36 +139,13 @@ class Policy:
 
     def _apply_rules(self, result: PolicyResult, columns: Columns) -> Integers:
         """Combines the rules with the outcomes so far, and returns what the rules alone give."""
-        size = len(result.outcomes)
-        from_rules, binding = np.zeros((2, size), np.int64)
-        allowed = np.zeros(size, bool)
-        for place, rule in enumerate(self._flow.rules):
-            truth, run = rule.when.run(columns, size)
-            fires, is_unknown = truth == 1, np.isnan(truth)
-            for row in np.flatnonzero(fires).tolist():
-                result.fired.setdefault(row, []).append(place)
-            for row in np.flatnonzero(is_unknown).tolist():
-                result.failed.setdefault(row, []).append((place, run.cause(row)))
-            for cause, rows in run.failures:
-                for row in np.flatnonzero(rows).tolist():
-                    result.function_errors.setdefault(row, {})[f"rule {rule.name}"] = cause
-            if rule.shadow:
-                continue
-            own = fires * OUTCOMES.index(rule.then)
-            if rule.on_missing:
-                own[is_unknown] = OUTCOMES.index(rule.on_missing)
-            from_rules = np.maximum(from_rules, own)
-            if rule.then == "approve":
-                allowed |= fires
-                continue
-            # No approve rule overrides a decline, nor a decline rule that could not be checked,
-            # nor the review of an application that lacks a data source's values.
-            is_binding = rule.then == "decline" or rule.is_binding
-            binding = np.maximum(binding, own if is_binding else own * (own == DECLINE))
-            if "score" in rule.when.names:
-                result.by_score |= fires & ~np.isnan(columns["score"])
-        result.outcomes = np.where(allowed, binding, np.maximum(from_rules, result.outcomes))
-        return from_rules
+        found = self._rules.run(columns, len(result.outcomes))
+        result.fired, result.failed = found.fired, found.failed
+        result.function_errors = found.function_errors
+        result.by_score |= found.by_score
+        unless_allowed = np.maximum(found.outcomes, result.outcomes)
+        result.outcomes = np.where(found.allowed, found.binding, unless_allowed)
+        return found.outcomes
 
     def _apply_limits(self, result: PolicyResult, columns: Columns, scores: Numbers) -> None:
         pricing, outcomes = self._pricing, result.outcomes

@@ -32,8 +32,9 @@ from riskstream.core.expressions.expression import (
 )
 from riskstream.core.expressions.functions.plugin import PluginFunction
 from riskstream.core.expressions.functions.registry import FUNCTIONS, function_names
+from riskstream.core.expressions.list_tests import ListLookup, read_members
 from riskstream.core.personal_details import hash_detail
-from riskstream.core.privacy import hash_card_numbers
+from riskstream.core.privacy import CardHasher, hash_card_numbers
 from riskstream.core.times import parse_moment, wall_clock
 
 MAX_LENGTH = 4000
@@ -86,10 +87,13 @@ def compile_expression(text: str, scope: Scope, expect: Kind | None = None) -> E
     if expect not in (None, typed.kind):
         raise ExpressionError(f"it must be {expect.value}, but it is {typed.kind.value}")
     names, list_kinds = frozenset(compiler.names), frozenset(compiler.list_kinds)
-    lists = frozenset(name for name, _ in list_kinds)
+    lookups = tuple(compiler.lookups.values())
+    lists = frozenset({*(name for name, _ in list_kinds), *(own.list_name for own in lookups)})
     text = ast.unparse(tree)
     uses_zone, plugins = compiler.uses_zone, dict(sorted(compiler.plugins.items()))
-    return Expression(text, typed.kind, names, lists, uses_zone, typed.step, list_kinds, plugins)
+    return Expression(
+        text, typed.kind, names, lists, uses_zone, typed.step, list_kinds, plugins, lookups
+    )
 
 
 def _check_nothing_is_lost(text: str) -> None:
@@ -162,6 +166,7 @@ class _Compiler:
         self.list_kinds: set[tuple[str, Kind]] = set()
         self.uses_zone = False
         self.plugins: dict[str, str] = {}
+        self.lookups: dict[str, ListLookup] = {}
 
     def compile(self, node: ast.expr) -> _TypedStep:
         match node:
@@ -224,7 +229,10 @@ class _Compiler:
             step = steps.missing(self.compile(left).step)
         elif isinstance(op, ast.In | ast.NotIn):
             item = self.compile(left)
-            step = steps.member(item.step, self._members(right, item.kind))
+            lookup = self._lookup(left, item, right)
+            step = (
+                lookup.step if lookup else steps.member(item.step, self._members(right, item.kind))
+            )
         else:
             kind, a, b = self._alike(left, right)
             if kind not in (Kind.NUMBER, Kind.TIME) and type(op) not in _EQUALITY:
@@ -232,13 +240,36 @@ class _Compiler:
             step = steps.compare(_COMPARISONS[type(op)], a, b)
         return steps.negate(step) if isinstance(op, ast.IsNot | ast.NotIn) else step
 
+    def _lookup(self, left: ast.expr, item: _TypedStep, right: ast.expr) -> ListLookup | None:
+        """The look-up, if `right` names a list whose type takes the item."""
+        scope = self._scope
+        if not isinstance(right, ast.Name) or not (matcher := scope.typed_lists.get(right.id)):
+            return None
+        if refusal := matcher.refusal(item.kind):
+            if right.id in scope.lists:
+                return None
+            raise ExpressionError(f"'{ast.unparse(left)}' is {item.kind.value}, but {refusal}")
+        text = f"{hash_card_numbers(ast.unparse(left), scope.hash_card)} in {right.id}"
+        names = frozenset(n.id for n in ast.walk(left) if isinstance(n, ast.Name)) & self.names
+        variable = left.id if isinstance(left, ast.Name) else None
+        self.lookups[text] = ListLookup(
+            text, right.id, matcher, item.step, item.kind, names, variable
+        )
+        return self.lookups[text]
+
     def _members(self, node: ast.expr, kind: Kind) -> frozenset[Any]:
+        scope = self._scope
         if isinstance(node, ast.Name):
-            if node.id not in self._scope.lists:
-                hint = suggest(node.id, self._scope.lists) or "; define it under 'lists'"
+            if node.id not in scope.lists:
+                known = {*scope.lists, *scope.typed_lists}
+                hint = suggest(node.id, sorted(known)) or "; define it under 'lists'"
                 raise ExpressionError(f"unknown list '{node.id}'{hint}")
             self.list_kinds.add((node.id, kind))
-            return frozenset(self._read(text, kind) for text in self._scope.lists[node.id])
+            members, read = scope.lists[node.id], partial(self._read, kind=kind)
+            if kind.is_text and isinstance(scope.hash_card, CardHasher):
+                purpose = node.id, kind, scope.hash_card.key_id, scope.calling_code
+                return frozenset(read_members(members, read, purpose).values())
+            return frozenset(map(read, members))
         if isinstance(node, ast.List | ast.Tuple) and None not in map(literal_text, node.elts):
             return frozenset(self._read_literal(item, kind) for item in node.elts)
         raise ExpressionError("'in' needs the name of a list, or values like ['US', 'CA']")

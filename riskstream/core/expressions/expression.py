@@ -12,6 +12,7 @@ from riskstream.core.columns import Column, Columns, Mask, Texts
 
 if TYPE_CHECKING:
     from riskstream.core.expressions.functions.plugin import PluginFunction
+    from riskstream.core.expressions.list_tests import ListLookup, Matcher
 
 
 class Kind(Enum):
@@ -58,6 +59,8 @@ class Scope:
     is_decimal: bool = True
     """False for the plain float arithmetic that decisions of revision 1 are replayed with."""
     plugins: Mapping[str, "PluginFunction"] = field(default_factory=dict)
+    typed_lists: Mapping[str, "Matcher"] = field(default_factory=dict)
+    """One that is in `lists` too is read from there for a kind of value that its type refuses."""
 
 
 @dataclass
@@ -99,9 +102,11 @@ class Expression:
     uses_zone: bool
     step: Step
     list_kinds: frozenset[tuple[str, Kind]] = frozenset()
-    """Each list that it uses, with the kind of value that it looks for there."""
+    """Each plain list that it uses, with the kind of value that it looks for there."""
     plugins: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The source hash of each plugin function that it calls."""
+    lookups: tuple["ListLookup", ...] = field(default=(), compare=False)
+    """Its tests against lists that have a type."""
 
     def run(self, columns: Columns, size: int) -> tuple[Column, Evaluation]:
         """The value for each of `size` events, and the evaluation, which explains missing ones."""
