@@ -1,10 +1,11 @@
-"""Backtests a draft edit in a process of its own, since the server also decides payments."""
+"""Runs backtests in a process of their own, since the server also decides payments."""
 
 import asyncio
 import logging
 from asyncio.subprocess import PIPE
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,31 +16,35 @@ from riskstream.web.governance import draft_effects
 from riskstream.web.governance.edits import FileEdit
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 _TIMEOUT_S = 120
 
 
 @dataclass
 class DraftBacktester:
-    """Runs `draft_effects` on an edit in a child process of low priority, one at a time."""
+    """Runs work on the archive in a child process of low priority, one at a time."""
 
     folder: Path
     _running: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def run(self, edit: FileEdit) -> list[draft_effects.DraftEffect]:
+        return await self.ask(draft_effects.__name__, edit, list[draft_effects.DraftEffect])
+
+    async def ask(self, module: str, request: object, result_type: type[Result]) -> Result:
+        """Runs a module that reads a request and writes its result, or an error's text, as JSON."""
         if self._running.locked():
             raise BusyError("another backtest is running; try again when it has ended")
-        child = background_process(draft_effects.__name__, self.folder, stdout=PIPE, stderr=PIPE)
+        child = background_process(module, self.folder, stdout=PIPE, stderr=PIPE)
         try:
             async with self._running, child as process, asyncio.timeout(_TIMEOUT_S):
-                output, errors = await process.communicate(msgspec.json.encode(edit))
+                output, errors = await process.communicate(msgspec.json.encode(request))
         except TimeoutError:
             problem = f"the backtest was stopped after {_TIMEOUT_S} s, as the machine is busy"
             raise InputError(f"{problem}; try again later") from None
         if process.returncode:
             log.error("a backtest failed: %s", errors.decode(errors="replace")[-2000:])
             raise InputError("the backtest failed; the server's log says why")
-        result: list[draft_effects.DraftEffect] | str
-        result = msgspec.json.Decoder(list[draft_effects.DraftEffect] | str).decode(output)
+        result: Result | str = msgspec.json.Decoder(result_type | str).decode(output)
         if isinstance(result, str):
             raise InputError(result)
         return result
