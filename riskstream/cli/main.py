@@ -10,7 +10,7 @@ from typer import Context, Exit, Option, Typer
 from typer.main import get_command
 
 from riskstream import __version__
-from riskstream.cli.commands import init, offline, processes, start, traffic
+from riskstream.cli.commands import init, offline, processes, start, traffic, tuning
 from riskstream.cli.commands.audit import audit
 from riskstream.cli.commands.capacity import capacity
 from riskstream.cli.commands.check import check
@@ -31,6 +31,7 @@ from riskstream.core.runtime.telemetry import console, printable, scrub_tracebac
 _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Get started": (start.demo, start.simulate, init.init, check),
     "Work on files": (offline.features, offline.train, offline.score, offline.backtest, drift),
+    "Improve the policy": (tuning.thresholds, tuning.suggest),
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters),
     "Size a deployment": (capacity, gpu, deploy),

@@ -20,10 +20,11 @@ from riskstream.web.console.pages import (
     rules,
     search,
     sign_in,
+    tuning,
 )
 
 PAGES = (
     *(sign_in, impairments),
-    *(overview, search, decision, reviews, drift, models, rules, lists, changes),
+    *(overview, search, decision, reviews, drift, models, rules, lists, tuning, changes),
 )
 """In the sidebar's order."""
