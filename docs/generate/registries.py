@@ -27,8 +27,11 @@ def function_table() -> str:
     for name, (arguments, meaning) in _described("functions", function_names()).items():
         takes = gives = "any"  # The compiler supplies `coalesce`, which suits every type.
         if function := FUNCTIONS.get(name):
-            optional = ["number"] * len(function.options) + ["text"] * function.on_wall_clock
-            takes = ", ".join(kind.name.lower() for kind in function.takes)
+            options = function.options[-1] if function.options else ()
+            optional = ["text" if own is str else "number" for own in options]
+            optional += ["text"] * function.on_wall_clock
+            takes = ", ".join(kind.name.lower() if kind else "any" for kind in function.takes)
+            takes += " or list" if function.read_targets else ""
             takes += f"; optionally {', '.join(optional)}" if optional else ""
             gives = function.gives.name.lower()
         rows.append((f"`{name}({arguments})`", takes, gives, meaning))

@@ -56,6 +56,15 @@ def remainder(a: Numbers, b: Numbers) -> Numbers:
     return np.where(np.isnan(exact), np.mod(a, b), exact)
 
 
+def to_places(values: Numbers, places: int = 0) -> Numbers:
+    """Rounded as written, with a half going away from zero: 2.675 to two places is 2.68."""
+    sizes, scale = np.abs(values), _POWERS[places]
+    below = np.floor(sizes * scale)
+    rounded = (below + (sizes >= (below + 0.5) / scale)) / scale
+    signed = np.copysign(rounded, values) + 0.0  # Adding zero turns -0.0 into 0.0.
+    return np.where(below < _POWERS[_DIGITS], signed, values)
+
+
 def _rounded(values: Numbers, sizes: Numbers, digits: int = _DIGITS) -> Numbers:
     """The values, rounded where a number of that size has its last significant digit."""
     scale = _scale(sizes, digits)

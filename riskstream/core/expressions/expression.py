@@ -41,6 +41,7 @@ class Kind(Enum):
 DETAILS = {kind.name.lower(): kind for kind in (Kind.PHONE, Kind.EMAIL, Kind.ADDRESS, Kind.ACCOUNT)}
 """The personal details that can be hashed as cards are, by their name in the project file."""
 _DETAIL_KINDS = tuple(DETAILS.values())
+UNEXPLAINED = "a value is missing"
 
 
 class ExpressionError(ValueError):
@@ -83,7 +84,7 @@ class Evaluation:
 
     def cause(self, row: int) -> str:
         """Why this row's result is missing, such as "division by zero"."""
-        return next((cause for cause, rows in self.gaps if rows[row]), "a value is missing")
+        return next((cause for cause, rows in self.gaps if rows[row]), UNEXPLAINED)
 
 
 Step = Callable[[Evaluation], Column]

@@ -8,7 +8,7 @@ free to be true or false, so a finding is certain, though not every such conditi
 import ast
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -16,8 +16,11 @@ import numpy as np
 
 from riskstream.core.expressions.compiler import compile_expression
 from riskstream.core.expressions.expression import Expression, ExpressionError, Kind, Scope
+from riskstream.core.expressions.functions.buckets import DEFAULT_COUNT
+from riskstream.core.expressions.functions.registry import FUNCTIONS
 from riskstream.core.project.model import DerivedFeature, Flow, Window
 from riskstream.decisions.checks.comparisons import Comparison, comparisons, split_chain, tree_of
+from riskstream.decisions.checks.text_calls import hopeless_texts
 
 _MOST_COMBINATIONS = 20_000
 
@@ -31,9 +34,8 @@ class _Range(NamedTuple):
 
     def __str__(self) -> str:
         whole = "a whole number " * self.is_whole
-        return f"{whole}from {self.low:g}" + (
-            f" to {self.high:g}" if self.high < math.inf else " up"
-        )
+        end = f"to {self.high:.12g}" if self.high < math.inf else "up"
+        return f"{whole}from {self.low:g} {end}"
 
 
 _SHARE, _COUNT, _SIZE = _Range(0, 1), _Range(0, is_whole=True), _Range(0)
@@ -42,6 +44,8 @@ _OF_FUNCTIONS = {
     "weekday": _Range(1, 7, True),
     "day": _Range(1, 31, True),
     "month": _Range(1, 12, True),
+    "length": _COUNT,
+    "similarity": _SHARE,
     **dict.fromkeys(("abs", "sqrt", "distance_km"), _SIZE),
 }
 _OF_AGGREGATES = {
@@ -54,10 +58,11 @@ _OF_AGGREGATES = {
 
 def constant_parts(flow: Flow, condition: Expression) -> Iterator[str]:
     """What is wrong with each comparison that has one result only, or else with the whole."""
-    has_found = False
+    yield from hopeless_texts(flow, condition)
+    has_found, plugins = False, condition.plugins
     for own in comparisons(condition):
-        span = _range_of(flow, own.term)
-        results = _Abstraction(flow).results(own.node)
+        span = _range_of(flow, own.term, plugins)
+        results = _Abstraction(flow, plugins).results(own.node)
         is_percent = span == _SHARE and any(float(text) > 1 for text in own.values)
         if results is not None and (True not in results or (is_percent and False not in results)):
             why = f", as {ast.unparse(own.term)} is {span}" if span != _Range() else ""
@@ -68,31 +73,37 @@ def constant_parts(flow: Flow, condition: Expression) -> Iterator[str]:
             for text in (text for text in own.values if not span.low <= float(text) <= span.high):
                 yield f"{ast.unparse(own.term)} is never {text}, as it is {span}"
     if not has_found and condition.names:
-        results = _Abstraction(flow).results(tree_of(condition))
+        results = _Abstraction(flow, plugins).results(tree_of(condition))
         if results is not None and True not in results:
             yield "its conditions contradict each other, so it is never true"
         elif results == {True} and isinstance(tree_of(condition), ast.BoolOp):
             yield "one of its conditions always holds, so it is true for every event"
 
 
-def _range_of(flow: Flow, term: ast.expr) -> _Range:
+def _range_of(flow: Flow, term: ast.expr, plugins: Collection[str]) -> _Range:
     match term:
         case ast.Name(id="score"):
             return _SHARE
+        case ast.Call(func=ast.Name(id=function)) if function in plugins:
+            return _Range()
+        case ast.Call(func=ast.Name(id="bucket"), args=[_, ast.Constant(value=int() as count), *_]):
+            return _Range(0, count - 1, True)
+        case ast.Call(func=ast.Name(id="bucket")):
+            return _Range(0, DEFAULT_COUNT - 1, True)
         case ast.Call(func=ast.Name(id=function)):
             return _OF_FUNCTIONS.get(function, _Range())
         case ast.Name(id=name) if isinstance(feature := flow.features.get(name), Window):
             return _OF_AGGREGATES.get(feature.aggregate, _Range())
         case ast.Name(id=name) if isinstance(feature := flow.features.get(name), DerivedFeature):
-            return _range_of(flow, tree_of(feature.expression))
+            return _range_of(flow, tree_of(feature.expression), feature.expression.plugins)
     return _Range()
 
 
 class _Abstraction:
     """One condition with a fresh variable in place of each term, and the values to try for each."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, flow: Flow, plugins: Collection[str]) -> None:
+        self._flow, self._plugins = flow, plugins
         self._terms: dict[str, tuple[str, ast.expr, Kind]] = {}
         self._written: dict[str, set[str]] = defaultdict(set)
 
@@ -128,9 +139,7 @@ class _Abstraction:
         return self._variable(node, Kind.TRUTH)
 
     def _compared(self, own: Comparison) -> ast.expr:
-        variable = self._flow.variables.get(own.name or "")
-        is_text = any(isinstance(getattr(n, "value", 0), str) for n in ast.walk(own.node))
-        kind = variable.kind if variable else Kind.TIME if is_text else Kind.NUMBER
+        kind = self._kind(own)
         is_empty = isinstance(own.node.comparators[0], ast.List | ast.Tuple) and not own.values
         if kind not in (Kind.NUMBER, Kind.TEXT) or not (
             own.values or own.tests_missing or is_empty
@@ -143,6 +152,16 @@ class _Abstraction:
         ]
         return ast.Compare(sides[0], own.node.ops, sides[1:])
 
+    def _kind(self, own: Comparison) -> Kind:
+        """The kind of the term. One that may be a time is taken for one, and so is left alone."""
+        match own.term:
+            case ast.Name(id=name) if name in self._flow.variables:
+                return self._flow.variables[name].kind
+            case ast.Call(func=ast.Name(id=name)) if name in FUNCTIONS.keys() - self._plugins:
+                return FUNCTIONS[name].gives
+        has_text = any(isinstance(getattr(n, "value", 0), str) for n in ast.walk(own.node))
+        return Kind.TIME if has_text else Kind.NUMBER
+
     def _variable(self, term: ast.expr, kind: Kind) -> ast.Name:
         fresh = f"term_{len(self._terms)}"
         return ast.Name(self._terms.setdefault(ast.unparse(term), (fresh, term, kind))[0])
@@ -154,7 +173,7 @@ class _Abstraction:
             return [0, 1, math.nan]
         if kind is Kind.TEXT:
             return [*self._written[name], "\0", *[None] * may_be_missing]
-        span = _range_of(self._flow, term)
+        span = _range_of(self._flow, term, self._plugins)
         marks = sorted({0, *map(float, self._written[name]), *filter(math.isfinite, span[:2])})
         points = {*marks, *((a + b) / 2 for a, b in pairwise(marks))}
         points |= {2 * marks[0] - 1, 2 * marks[-1] + 1}

@@ -172,7 +172,7 @@ def test_distance_is_along_the_great_circle():
         ("(lambda: 1)()", "not part of the rule language"),
         ("amount ** 2 > 1", "not part of the rule language"),
         ("p & q", "not part of the rule language"),
-        ("amount = 1", "the operators are"),
+        ("amount = 1", "write '=='"),
         ("amount and p", "a number where true or false is needed"),
         ("country > 'A'", "has no order"),
         ("country == amount", "is text, but 'amount' is a number"),

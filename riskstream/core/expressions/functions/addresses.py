@@ -1,4 +1,4 @@
-"""The rule functions that take the group out of an address: `domain` and `subnet`."""
+"""The rule functions for email and IP addresses: `domain`, `subnet` and `in_network`."""
 
 import re
 import unicodedata
@@ -8,7 +8,9 @@ from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from riskstream.core.columns import Texts, factorize, texts
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.expressions.functions.registry import RuleFunction, register_function
+from riskstream.core.expressions.networks import Networks
 
+# A label has no dot, so a text splits into labels in one way only, and matching takes linear time.
 _LABEL = r"""[^\s@.,;:<>()\[\]\\/"'?#*]+"""
 _EMAIL = re.compile(rf"[^\s@<>,;]+@((?:{_LABEL}\.)+(?![0-9]){_LABEL})\.?")
 _IPV4_BITS, _IPV6_BITS = range(1, 33), range(1, 129)
@@ -68,5 +70,16 @@ register_function(
         options=((_IPV6_BITS,), (_IPV4_BITS, _IPV6_BITS)),
         yields_to_plugin=True,
         failure="subnet was given something that is not an IP address",
+    )
+)
+register_function(
+    RuleFunction(
+        "in_network",
+        (Kind.TEXT, Kind.TEXT),
+        None,
+        Kind.TRUTH,
+        yields_to_plugin=True,
+        failure="in_network was given something that is not an IP address",
+        read_targets=Networks.checked,
     )
 )

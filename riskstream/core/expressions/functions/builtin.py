@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 
 from riskstream.core.columns import Numbers
+from riskstream.core.expressions import decimals
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.expressions.functions.registry import RuleFunction, register_function
 from riskstream.core.times import DAY, HOUR
 
 _EARTH_RADIUS_KM = 6371.0088
+_PLACES = (range(13),)
 
 
 def _weekday(times: Numbers) -> Numbers:
@@ -37,6 +39,7 @@ _NUMBER, _TIME = (Kind.NUMBER,), (Kind.TIME,)
 for _function in (
     RuleFunction("abs", _NUMBER, np.abs),
     RuleFunction("floor", _NUMBER, np.floor),
+    RuleFunction("round", _NUMBER, decimals.to_places, options=(_PLACES,), yields_to_plugin=True),
     RuleFunction("log", _NUMBER, np.log),
     RuleFunction("sqrt", _NUMBER, np.sqrt),
     RuleFunction("min", _NUMBER * 2, np.minimum),

@@ -1,6 +1,6 @@
 """The registry of the functions that an expression may call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from riskstream.core.columns import Column
@@ -13,12 +13,13 @@ class RuleFunction:
 
     name: str
     """Models and policies record only the name, so other arithmetic needs another name."""
-    takes: tuple[Kind, ...]
-    apply: Callable[..., Column]
+    takes: tuple[Kind | None, ...]
+    """None stands for any kind, hashed ones included."""
+    apply: Callable[..., Column] | None
     """Gets one column for each argument, which it must not change, and returns one.
 
     It gives a missing value (NaN, or None for text) where an argument is missing. An infinite
-    result counts as missing too.
+    result counts as missing too. It is None if `read_targets` is the only way to call it.
     """
     gives: Kind = Kind.NUMBER
     on_wall_clock: bool = False
@@ -26,8 +27,8 @@ class RuleFunction:
 
     That is the project's, unless a call names another as a further, last argument.
     """
-    options: tuple[tuple[range, ...], ...] = ()
-    """The whole numbers that a call may write out after `takes`, which `apply` then gets too.
+    options: tuple[tuple[range | type[str], ...], ...] = ()
+    """The whole numbers or texts that a call may write out after `takes`. `apply` gets them too.
 
     The first entry has the range for a call with one, the second those for a call with two.
     """
@@ -37,6 +38,11 @@ class RuleFunction:
     """Whether a plugin may have a function of this name, which is then called instead.
 
     Set it for a name that existing plugins could be using.
+    """
+    read_targets: Callable[[Sequence[str]], Callable[[Column], Column]] | None = None
+    """Reads a second argument that is a written-out text, or a list of them, when it is compiled.
+
+    It returns the test of the first argument, or raises an `ExpressionError`.
     """
 
     @property
