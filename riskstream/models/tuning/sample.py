@@ -161,6 +161,6 @@ class TuningSample:
         """The message for a sample that cannot be tuned on."""
         return (
             f"there are too few labels: {among} have {bad:,} known to be bad and {good:,} known "
-            f"to be good, and {LEAST_PER_CLASS} of each are needed. Add labels, or wait for "
-            "more events to mature"
+            f"to be good, and {LEAST_PER_CLASS} of each are needed. Add labels, use a longer "
+            "period, or wait for more events to mature"
         )
