@@ -65,11 +65,20 @@ def _read_address(text: str) -> tuple[int, int] | None:
 
 
 class NetworkIndex:
-    """Many tests for networks, which cost an address one look-up for each length of prefix."""
+    """Many tests for networks, which cost an address a look-up for each length of prefix at
+    most.
+    """
 
     def __init__(self, tests: Sequence[Networks]) -> None:
         self._owners: dict[int, dict[int, dict[int, list[int]]]] = {4: {}, 6: {}}
         """The places of the tests, by version, by the number of host bits, and by prefix."""
+        networks = [network for test in tests for network in test.networks]
+        self._widest: dict[int, tuple[int, set[int]]] = {}
+        """By version, the most host bits, and what is left of each network without them."""
+        for version in self._owners:
+            own = [network for network in networks if network.version == version]
+            shift = max((network.max_prefixlen - network.prefixlen for network in own), default=0)
+            self._widest[version] = shift, {int(network[0]) >> shift for network in own}
         for place, test in enumerate(tests):
             for network in test.networks:
                 shift = network.max_prefixlen - network.prefixlen
@@ -80,7 +89,10 @@ class NetworkIndex:
         """For each value, the places of the tests that it passes, or None if it is no address."""
         return [address and self._passed(*address) for address in map(_read_address, values)]
 
-    def _passed(self, version: int, number: int) -> list[int]:
+    def _passed(self, version: int, number: int) -> Sequence[int]:
+        widest, near = self._widest[version]
+        if number >> widest not in near:
+            return ()
         places: list[int] = []
         for shift, prefixes in self._owners[version].items():
             if number >> shift in prefixes:

@@ -88,7 +88,11 @@ class PatternIndex:
     def find(self, values: Sequence[str]) -> Sequence[Sequence[int] | None]:
         """For each value, the places of the tests that it passes."""
         if self._set is not None:
-            found = list(map(self._set.Match, map(_utf8, values)))
+            try:
+                encoded = list(map(str.encode, values))
+            except UnicodeEncodeError:
+                encoded = list(map(_utf8, values))
+            found = list(map(self._set.Match, encoded))
             if all(found):
                 owners = self._owners
                 return [[owners[n - 1] for n in own if n] if len(own) > 1 else () for own in found]
