@@ -6,6 +6,9 @@ rates: {EUR: 1.08}
 archive: {retention: 2555d}
 lists:
   blocked: {file: blocked.txt}
+  blocked_cards: {managed: true, of: card}
+  sanctioned: {of: name, members: [Example Trading Company]}
+  phones: {managed: true, of: phone, calling_code: 44}
 tables:
   customers:
     file: customers.csv
@@ -34,6 +37,7 @@ flows:
       customer: customer
     fields:
       channel: {type: category}
+      issuer: {type: category, from: card, part: first_6}
       gift_total:
         type: number
         from: items.*.price
@@ -49,8 +53,18 @@ flows:
     thresholds: {challenge: 0.05}
     rules:
       - {name: large, when: amount > 5000, then: review, on_missing: review}
+      - {name: tiny, when: amount < 1, then: decline, add: {list: blocked_cards, value: card, for: 1d}}
+    outputs:
+      queue: {type: category}
+    decision_tables:
+      queues:
+        inputs: [channel]
+        decimal: point
+        rows: [{channel: web, queue: online}]
+        otherwise: usual
+    experiment: {name: milder, share: 10%, by: customer, thresholds: {challenge: 0.1}}
     tests:
-      - {name: large, event: {amount: 600000}, score: 0.1, outcome: review}
+      - {name: large, event: {amount: 600000}, score: 0.1, outcome: review, arm: control}
     model:
       kind: ensemble
       on_missing: review

@@ -66,9 +66,15 @@
 - title: Lists
   under: [lists.*]
   intro: >
-    Each entry of `lists` is either its values, as in `blocked: [a, b]`, or a mapping with this key.
+    Each entry of `lists` is either its values, as in `blocked: [a, b]`, or a mapping with one of
+    `members`, `file` and `managed`. See [lists](../guides/lists.md).
   keys:
-    file: {value: Path, default: required, text: "A file with one value per line. Lines that start with `#` are comments."}
+    members: {value: List of values, text: The values.}
+    file: {value: Path, text: "A file with one value per line. Lines that start with `#` are comments."}
+    managed: Whether its entries are changed by command, HTTP, console and rules, and kept in the model store.
+    of: {default: "None, but required if it is managed", text: "The [type](../guides/lists.md#types) of its entries."}
+    similarity: "For names: how alike a name must be to an entry."
+    calling_code: {default: None, text: "For phone numbers: the country code of those that are written without one."}
 
 - title: Look-up tables
   under: [tables.*]
@@ -124,7 +130,10 @@
     features: {value: "[Section](#features)", text: "The features, by name."}
     thresholds: {value: "[Section](#thresholds)", text: The score from which each outcome applies.}
     rules: {value: "[List](#rules)", text: The rules.}
-    tests: {value: "[List](#tests)", text: "Example events, which `check` runs."}
+    outputs: {value: "[Section](#outputs)", text: "Values of your own that decisions carry, by name."}
+    decision_tables: {value: "[Section](#decision-tables)", text: "Thresholds, loan terms and outputs by segment, by the table's name."}
+    experiment: {value: "[Section](#experiment)", text: A second policy for a share of the customers.}
+    tests: {value: "[List](#tests)", text: Example events that the policy must decide as they say.}
     model: {value: "[Section](#model)", text: "What the flow's models see, and how they are trained."}
     drift: {value: "[Section](#drift)", text: What is watched for drift.}
     retraining: {value: "[Section](#retraining)", text: When a new model is trained.}
@@ -171,6 +180,7 @@
     required: Whether an event without the value is malformed.
     description: {value: Text, default: The field's name, text: How reasons refer to the field.}
     special: {value: Mapping, text: "For a number of a flow: each [special code](../guides/credit.md#special-codes), with its meaning."}
+    part: {default: The whole value, text: "The [part of a card number or an email address](../guides/mapping.md#parts-of-a-card-number) to take before the whole is hashed."}
     agg: "For a path with a wildcard, such as `items.*.price`: how the [array's](../guides/mapping.md#arrays) values become one."
     where: {value: A condition, default: Every item, text: "With `agg`: which items count. It names an item's own keys."}
     item_fields: {value: "[Item fields](#item-fields)", default: Inferred from `where`, text: The types and sources of the names in `where`.}
@@ -257,6 +267,47 @@
     customer_safe: Whether the customer may be shown the `reason`.
     mode: A rule in `shadow` is recorded, and changes no outcome.
     kind: "For credit: whether the rule is about creditworthiness or [application fraud](../guides/credit.md#application-fraud)."
+    set: {value: Mapping, text: "The [outputs](../guides/decision-tables.md#outputs-of-your-own) that it sets when it fires."}
+    add: {value: "Section, or a list of them", text: "What it [adds to a managed list](../guides/lists.md#let-a-rule-add-entries) when it fires."}
+    add.list: {value: Name, default: required, text: The list.}
+    add.value: {value: Expression, default: required, text: "The field or the feature to add, such as `card`."}
+    add.for: {default: For good, text: How long the entry lasts.}
+
+- title: Outputs
+  under: [flows.*.outputs.*]
+  intro: >
+    Each entry of `outputs` is either a type, as in `queue: category`, or a mapping with these keys.
+    See [outputs of your own](../guides/decision-tables.md#outputs-of-your-own).
+  keys:
+    type: {default: required, text: The type of the value.}
+    default: {value: Any, default: None, text: Its value when no table or rule sets it.}
+    values: {value: List of values, default: Any, text: "For a category: all that it may be set to."}
+
+- title: Decision tables
+  under: [flows.*.decision_tables.*]
+  intro: The keys of each entry of `decision_tables`. See [decision tables](../guides/decision-tables.md).
+  keys:
+    inputs: {value: List of names, default: required, text: "The fields and features, or `score`, that choose the row."}
+    rows: {value: List of mappings, text: "The rows, each with a condition for some inputs and a value for some outputs."}
+    file: {value: Path, text: "A CSV or .xlsx file with the rows, in place of `rows`."}
+    decimal: {default: "`point`", text: The decimal mark of the rows' numbers.}
+    match: Whether rows may overlap. With `first`, the first that applies wins.
+    otherwise: {value: "`usual`, `challenge`, `review`, `decline`, or outputs", default: "None, so a gap is an error", text: What an event gets that meets no row.}
+
+- title: Experiment
+  under: [flows.*.experiment]
+  intro: Under a flow's `experiment`. See [experiments](../guides/experiments.md).
+  keys:
+    name: {value: Text, default: required, text: "Its name, which decisions carry. Each name divides the customers anew."}
+    share: {default: required, text: The share of customers that get the changed policy.}
+    by: {value: An entity, default: "The card, the applicant or the customer", text: What stays in one arm.}
+    thresholds: {value: "[Section](#thresholds)", text: The thresholds that differ.}
+    rules: {value: "[List](#rules)", text: "Further rules. One with the name of a rule of the flow replaces it."}
+    without_rules: {value: List of names, text: The flow's rules that are left out.}
+    decision_tables: {value: "[Section](#decision-tables)", text: "Further tables. One with the name of a table of the flow replaces it."}
+    pricing: {value: "[Section](#pricing)", text: The settings of `pricing` that differ.}
+    guardrail: {value: Section, text: The harm at which it is ended.}
+    guardrail.decline_rate: By how much the treatment's decline rate may exceed the control's.
 
 - title: Tests
   under: [flows.*.tests]
@@ -267,7 +318,12 @@
     features: {value: Mapping, text: Values for features.}
     features.<feature>: {value: Any, default: "Computed, or missing for a window", text: That feature's value.}
     score: The model's score. Without it the event has none.
+    listed: {value: List of names, text: "The managed lists that the event is taken to be in. Otherwise they are empty."}
+    arm: {default: Both, text: The arm of the flow's experiment that it is for.}
     outcome: {default: required, text: The outcome that the event must get.}
+    fired: {value: List of names, text: Rules that must fire.}
+    outputs: {value: Mapping, text: What tables and rules must set.}
+    outputs.<output>: {value: Any, text: That output's value.}
 
 - title: Model
   under: [flows.*.model]

@@ -14,6 +14,7 @@ from riskstream.audit.log import read_audit
 from riskstream.core.columns import Column, Integers, Mask, Numbers, Texts, texts
 from riskstream.core.errors import InputError
 from riskstream.core.expressions.expression import Kind
+from riskstream.core.lists.typed_list import LIST_TIME
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.label_reports import LabelReport, versions_of_reports
@@ -76,8 +77,9 @@ class LoggedDecisions:
         decided_us = np.round([_seconds(d.decided_at) * 1e6 for d in decisions])
         own_us = np.round([_seconds(d.event_time or d.decided_at) * 1e6 for d in decisions])
         is_ahead = is_future(own_us, decided_us)
+        columns = {name: found[name] for name in kinds} | {LIST_TIME: decided_us - 1}
         return cls(
-            Events([d.event_id for d in decisions], {name: found[name] for name in kinds}),
+            Events([d.event_id for d in decisions], columns),
             np.where(is_ahead, decided_us, own_us),
             decided_us,
             is_ahead,

@@ -22,6 +22,7 @@ from riskstream.cli.commands.drift import drift
 from riskstream.cli.commands.gpu import gpu
 from riskstream.cli.commands.graph import graph
 from riskstream.cli.commands.keys import keys
+from riskstream.cli.commands.lists import lists
 from riskstream.cli.commands.models import models
 from riskstream.cli.commands.stack import stack
 from riskstream.cli.commands.text import text
@@ -35,7 +36,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters),
     "Size a deployment": (capacity, gpu, deploy),
-    "Oversee models and decisions": (models, audit),
+    "Oversee models and decisions": (models, lists, audit),
     "Check loan applications": (documents, graph, text),
 }
 

@@ -28,6 +28,11 @@ def is_missing(column: Column) -> Mask:
     return missing
 
 
+def differs(before: Column, after: Column) -> Mask:
+    """Where two columns have other values. Two missing ones are the same."""
+    return np.asarray((before != after) & ~(is_missing(before) & is_missing(after)))
+
+
 def factorize(values: Sequence[Hashable]) -> tuple[Integers, list[Any]]:
     """Each value's place among the distinct values, and those values in order of appearance."""
     places: dict[Hashable, int] = defaultdict(count().__next__)

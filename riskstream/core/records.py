@@ -64,6 +64,13 @@ class Offer(Struct, kw_only=True, gc=False):
     reasons: Annotated[list[Reason], _about("Why it is a counter-offer.")]
 
 
+class ExperimentArm(Struct, frozen=True, gc=False):
+    """The experiment that was running, and which of its two policies decided the event."""
+
+    name: str
+    arm: Annotated[Literal["control", "treatment"], _about("Control is the flow's own policy.")]
+
+
 class Decision(Struct, kw_only=True, gc=False):
     """The answer to one event: its outcome, its score and the reasons.
 
@@ -92,6 +99,11 @@ class Decision(Struct, kw_only=True, gc=False):
     points: Annotated[int | None, _about("Only for applications.")] | UnsetType = UNSET
     grade: Annotated[str | None, _about("Only for applications.")] | UnsetType = UNSET
     offer: Annotated[Offer | None, _about("Only for applications.")] | UnsetType = UNSET
+    outputs: (
+        Annotated[dict[str, Value], _about("What decision tables and rules set, by name.")]
+        | UnsetType
+    ) = UNSET
+    experiment: ExperimentArm | UnsetType = UNSET
 
 
 class Source(Struct, gc=False):
@@ -111,6 +123,23 @@ class RuleResult(Struct, gc=False):
     then: Outcome
     shadow: Annotated[bool, _about("A shadow rule is recorded, and changes nothing.")]
     error: str | None = None
+
+
+class ListMatch(Struct, gc=False):
+    """An entry of a typed list that the event matched."""
+
+    list: str
+    test: Annotated[str, _about("As the rule or the feature has it, like card in blocked_cards.")]
+    entry: Annotated[str, _about("The entry's key. That of a card or an address is a hash.")]
+
+
+class ListAddition(Struct, gc=False):
+    """An entry that a rule added to a managed list, or extended there."""
+
+    list: str
+    entry: Annotated[str | None, _about("Its key. Null if the event had no value to add.")]
+    rule: str
+    seconds: Annotated[float | None, _about("How long it lasts from decided_at. Null is for good.")]
 
 
 class Timings(Struct, gc=False):
@@ -176,6 +205,12 @@ class Audit(Struct, kw_only=True, gc=False):
     ) = UNSET
     lagging: (
         Annotated[list[str], _about("The streams or flows whose latest events the windows lacked.")]
+        | UnsetType
+    ) = UNSET
+    lists: Annotated[list[ListMatch], _about("Absent if it matched none.")] | UnsetType = UNSET
+    added: list[ListAddition] | UnsetType = UNSET
+    table_rows: (
+        Annotated[dict[str, int | None], _about("By decision table, the row that applied, from 1.")]
         | UnsetType
     ) = UNSET
     revision: (
@@ -273,6 +308,7 @@ ModelEventKind = Literal[
     "frozen",
     "unfrozen",
     "policy",
+    "experiment_ended",
 ]
 
 

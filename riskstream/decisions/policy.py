@@ -10,11 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from riskstream.core.columns import Columns, Integers, Mask, Numbers
+from riskstream.core.decision_tables.table import SET, set_by_table
+from riskstream.core.expressions.list_tests import LISTED
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import OUTCOMES, Outcome
 from riskstream.core.times import DAY
 from riskstream.decisions.lending.counter_offers import CounterOffers
 from riskstream.decisions.lending.offers import NO_OBSTACLE, PRICE_ABOVE_LIMIT, Quotes, quote
+from riskstream.decisions.outputs import FlowOutputs
 from riskstream.decisions.policy_versions import policy_version, stored_policy
 from riskstream.decisions.rule_set import RuleSet
 from riskstream.decisions.unlearned_values import UnlearnedValues, if_left_out
@@ -35,6 +38,8 @@ class PolicyResult:
     """Whether the score counted against an event that was not approved."""
     explorable: Mask
     """The events that the score alone would decline, and that exploration may let through."""
+    inputs: Columns
+    """All that the rules read. See `Policy.inputs`."""
     fired: dict[int, list[int]] = field(default_factory=dict)
     """For each event with any, the places of the rules that fired."""
     failed: dict[int, list[tuple[int, str]]] = field(default_factory=dict)
@@ -51,7 +56,7 @@ class PolicyResult:
 
 
 class Policy:
-    """A flow's thresholds, rules, lists and lending limits, under one version."""
+    """A flow's thresholds, decision tables, rules, lists and lending limits, under one version."""
 
     def __init__(
         self,
@@ -68,6 +73,7 @@ class Policy:
             if value != "auto" or outcome in proposed
         }
         self._rules = RuleSet(flow.rules)
+        self.outputs = FlowOutputs(flow)
         self._pricing = flow.lending.pricing if flow.lending else None
         # Counter-offers are scored in this process, so that they cost no further round trip.
         self._scorer = LocalScorer(model) if model and self._pricing else None
@@ -98,7 +104,8 @@ class Policy:
     def judge(self, columns: Columns, scores: Numbers) -> PolicyResult:
         """Chooses each event's outcome.
 
-        1. The score gives the most severe outcome whose threshold it reaches.
+        1. The score gives the most severe outcome whose threshold it reaches. A decision table may
+           have set that threshold for the event's segment.
         2. Each rule that fires gives its own, and each that comes out missing its `on_missing`. A
            decline rule wins; failing that, an approve rule; failing that, the most severe outcome.
         3. Exploration lets a few payments through that only the score would decline.
@@ -108,17 +115,28 @@ class Policy:
         result = self._before_limits(columns, scores)
         if self._pricing:
             with np.errstate(all="ignore"):
-                self._apply_limits(result, columns, scores)
+                self._apply_limits(result, result.inputs, scores)
         return result
+
+    def inputs(self, columns: Columns, scores: Numbers) -> Columns:
+        """The columns, with the score, the matches in typed lists, and what the tables set."""
+        size = len(scores)
+        inputs = {**columns, "score": scores}
+        for lookup in self._flow.lookups:  # Once, as a list can change while a batch is decided.
+            if LISTED + lookup.text not in inputs:
+                inputs[LISTED + lookup.text] = lookup.matches(inputs, size)
+        return inputs | self.outputs.columns(inputs, size) if self.outputs else inputs
 
     def _before_limits(self, columns: Columns, scores: Numbers) -> PolicyResult:
         size = len(scores)
-        columns = {**columns, "score": scores}
+        columns = self.inputs(columns, scores)
         # 1. Thresholds.
         from_score = np.zeros(size, np.int64)
-        for outcome, threshold in self.thresholds.items():
-            from_score = np.maximum(from_score, (scores >= threshold) * OUTCOMES.index(outcome))
-        result = PolicyResult(from_score, from_score > 0, np.zeros(size, bool))
+        for place, outcome in enumerate(OUTCOMES):
+            if outcome in self.thresholds or SET + outcome in columns:
+                threshold = set_by_table(columns, outcome, self.thresholds.get(outcome, np.inf))
+                from_score[scores >= threshold] = place
+        result = PolicyResult(from_score, from_score > 0, np.zeros(size, bool), columns)
         # 2. Rules.
         from_rules = self._apply_rules(result, columns)
         # 3. Exploration.
@@ -177,13 +195,14 @@ class Policy:
         outcomes[result.unpriced] = otherwise
         result.by_score |= result.unpriced & (quotes.obstacles == PRICE_ABOVE_LIMIT)
 
-    def _judge_offers(self, columns: Columns, size: int) -> tuple[Numbers, Mask]:
-        """The scores of loans that might be offered, and which of them would be approved."""
+    def _judge_offers(self, columns: Columns, size: int) -> tuple[Columns, Mask]:
+        """The `inputs` of loans that might be offered, and which of them would be approved."""
         if not self._model or not self._scorer:
-            return np.full(size, np.nan), np.zeros(size, bool)
+            return self.inputs(columns, np.full(size, np.nan)), np.zeros(size, bool)
         matrix = encode_inputs(self._model.manifest.inputs, columns, size)
         scores = self._model.rounded(self._scorer.run(matrix))
-        return scores, self._before_limits(columns, scores).outcomes == APPROVE
+        result = self._before_limits(columns, scores)
+        return result.inputs, result.outcomes == APPROVE
 
     def _exploration_draw(self, columns: Columns, row: int) -> float:
         """A number from 0 to 1 that is fixed for a card and a day.

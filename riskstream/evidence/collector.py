@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from riskstream.core.expressions.list_tests import GROUP
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import as_rows, customers_of
 from riskstream.decisions.pipeline.envelopes import Envelope
@@ -84,6 +85,7 @@ class EvidenceCollector:
         rejections = {id(rejection.message): rejection for rejection in parsed.rejections}
         customers = customers_of(flow, events)
         headers = headers_of(parsed.messages)
+        groups = {n: columns[GROUP + n] for n, own in flow.fields.items() if own.keeps_group}
         requests = []
         for row, message in enumerate(parsed.messages):
             rejection = rejections.pop(id(message), None)
@@ -92,6 +94,7 @@ class EvidenceCollector:
                 trace=_trace_context(headers[row]),
                 event_id=events.ids[row],
                 event=dict(zip(flow.fields, rows[row], strict=True)),
+                groups={name: column[row] for name, column in groups.items()},
                 fault=rejection.fault if rejection else None,
             )
             run = partial(self._collect, envelope, inputs_of(flow.evidence, columns, row))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskstream.core.columns import Column, Numbers, is_missing
+from riskstream.core.expressions.list_tests import LISTED
 from riskstream.core.project import model
 from riskstream.core.project.model import Field, Flow, Project
 from riskstream.core.readers.events import AS_SENT, FAILED, Events
@@ -70,6 +71,8 @@ class Enricher:
 
 
 def _derive(columns: dict[str, Column], feature: model.DerivedFeature, size: int) -> None:
+    for lookup in feature.expression.lookups:  # The audit record gives these same matches.
+        columns[LISTED + lookup.text] = lookup.matches(columns, size)
     columns[feature.name], run = feature.expression.run(columns, size)
     if feature.expression.plugins:
         columns[FAILED + feature.name] = run.failure_texts()

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.archiving import archive_watch
+from riskstream.agents.archiving.additions import AdditionKeeper
 from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.recovery import gap_keeper
 from riskstream.audit.archive.chain import ChainHead, ChainWriter, heads_of
@@ -82,6 +83,9 @@ class _Archiver(BatchAgent):
         """Turns messages into rows, and into rejections for the dead-letter topic."""
         raise NotImplementedError
 
+    async def before_file(self) -> None:
+        """Stores whatever else the buffered rows call for, before their offsets can advance."""
+
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
         """Buffers a batch. The future ends once the batch is in an anchored file."""
         if self._rows >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
@@ -129,6 +133,7 @@ class _Archiver(BatchAgent):
         async with self._writing:
             await self._anchor_last_file()
             if self._rows:
+                await self.before_file()
                 table = pa.concat_tables(self._parts)
                 append = partial(self._writer.append_table, self.kind, table, self.chain)
                 heads = await self._in_archive("write", append)
@@ -226,7 +231,16 @@ class AuditArchiver(_Archiver):
             except (ValueError, RecursionError):
                 fault = Fault("not_an_audit_record", None, "the message is not an audit record")
                 rejections.append((None, Rejection(message, None, fault)))
+        self._additions.note(message.value or b"" for message in messages)
         return rows, rejections
+
+    @cached_property
+    def _additions(self) -> AdditionKeeper:
+        return AdditionKeeper(self._project)
+
+    async def before_file(self) -> None:
+        if self._additions:
+            await self._in_archive("lists", self._additions.write)
 
 
 class StreamArchiver(_Archiver):

@@ -5,13 +5,14 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from riskstream.agents.serving.model_loader import LoadedModel, ModelLoader
 from riskstream.core.errors import RiskstreamError, ServiceError, name_some
 from riskstream.core.privacy import scrub
 from riskstream.core.project.lineage import window_dependents
-from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.model import Experiment, Flow, Project
 from riskstream.core.project.versions import rule_versions
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.runtime.impairments import IMPAIRMENTS
@@ -19,11 +20,17 @@ from riskstream.core.runtime.telemetry import printable
 from riskstream.decisions.checks.flow_warnings import FlowWarning, warnings_at_load
 from riskstream.decisions.monitoring.metrics import MODELS
 from riskstream.decisions.monitoring.tallies import RunningFlow
-from riskstream.decisions.pipeline.canary import CanarySplit
-from riskstream.decisions.pipeline.decider import Decider
 from riskstream.decisions.pipeline.live import FlowRuntime, LivePipeline
 from riskstream.decisions.pipeline.served_model import ServedModel
+from riskstream.decisions.pipeline.split import (
+    AnyDecider,
+    TrafficSplit,
+    arm_deciders,
+    in_canary,
+    joined,
+)
 from riskstream.feature_store.enricher import Enricher
+from riskstream.inference.registry.experiments import running_experiment
 from riskstream.inference.registry.model import InputMismatchError, Manifest, input_mismatch
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
@@ -66,6 +73,8 @@ class Serving:
     rules: dict[str, str]
     """Each rule's version."""
     warnings: list[FlowWarning]
+    experiment: Experiment | None
+    """The flow's experiment, unless it has been ended."""
 
     @property
     def models(self) -> list[LoadedModel]:
@@ -78,6 +87,10 @@ class Serving:
         if self.canary:
             share = flow.rollout.canary_share
             text += f", and {self.canary.model.name} for {share:.1%} of customers"
+        if own := self.experiment:
+            text += f", and the experiment {own.name} for {own.share:.1%} of customers"
+        elif flow.experiment:
+            text += f"; the experiment {flow.experiment.name} has been ended"
         if flow.mode == "shadow":
             text += "; in shadow mode, so its decisions say not to act on them"
         return text
@@ -123,12 +136,15 @@ class FlowServer:
         await self.refresh()
 
     async def refresh(self) -> None:
-        """Switches to the champion and the canary that the journal names, if they are others."""
+        """Switches to the models that the journal names, and drops an experiment that has ended."""
         self._rollout = await asyncio.to_thread(self._registry.journal.state)
         serving = self._serving
         enricher = serving.runtime.enricher
         champion, canary = await self._models_for(enricher)
-        if champion is not serving.champion or canary is not serving.canary:
+        has_ended = serving.experiment and not await asyncio.to_thread(
+            running_experiment, enricher.project, enricher.flow
+        )
+        if has_ended or champion is not serving.champion or canary is not serving.canary:
             await self.switch(await asyncio.to_thread(self._build, enricher, champion, canary))
         self._report_refused_models()
         self._report_filling_windows()
@@ -234,21 +250,25 @@ class FlowServer:
     ) -> Serving:
         """Builds the deciders: the champion's, the canary's, and the one for when Redis is down."""
         project, flow = enricher.project, enricher.flow
+        experiment = running_experiment(project, flow)
+        versions = []
 
-        def build(served: ServedModel | None) -> Decider:
-            decider = Decider(project, flow, served)
+        def build(served: ServedModel | None) -> AnyDecider:
+            arms = arm_deciders(project, flow, served, experiment)
+            versions.append(arms[0].policy.version)
             try:
-                self._registry.save_policy(decider.policy.stored())
+                for arm in arms:
+                    self._registry.save_policy(arm.policy.stored())
             except RiskstreamError as error:
                 log.warning("%s: its policy was not stored: %s", flow.name, error)
-            return decider
+            return joined(arms, experiment)
 
-        main = build(champion.serving if champion else None)
-        decider: Decider | CanarySplit = main
+        decider = build(champion.serving if champion else None)
         if canary:
-            decider = CanarySplit(flow, main, build(canary.serving), canary.model.name)
+            choose = partial(in_canary, flow, canary.model.name)
+            decider = TrafficSplit(decider, build(canary.serving), choose)
         inputs = {i.name for own in (champion, canary) if own for i in own.model.manifest.inputs}
-        without_redis: Decider | CanarySplit | None = None
+        without_redis: AnyDecider | None = None
         if "stateless" in flow.fallback and champion and not inputs & window_dependents(flow):
             without_redis = decider
         elif "stateless" in flow.fallback and champion and champion.stateless:
@@ -257,7 +277,7 @@ class FlowServer:
             without_redis = build(None)
         runtime = FlowRuntime(project, flow, enricher, decider, without_redis)
         rules, warnings = rule_versions(project, flow), warnings_at_load(project, flow)
-        return Serving(runtime, champion, canary, main.policy.version, rules, warnings)
+        return Serving(runtime, champion, canary, versions[0], rules, warnings, experiment)
 
 
 def describe_filling(flow: Flow, names: list[str]) -> str:

@@ -24,6 +24,7 @@ from riskstream.core.project.reloading import has_same_structure
 from riskstream.core.project.watcher import ProjectWatcher
 from riskstream.core.redis.lease import Lease
 from riskstream.core.times import SECOND
+from riskstream.decisions.checks.flow_tests import require_passing_tests
 from riskstream.decisions.monitoring.meter import METER
 from riskstream.decisions.monitoring.tallies import RunningProject
 from riskstream.feature_store.live_tables import LiveTables
@@ -74,6 +75,7 @@ class ArchivingProcess:
         self._running.start(project, [], lasting)
 
     async def _adopt(self, project: Project) -> None:
+        await asyncio.to_thread(require_passing_tests, project)
         if has_same_structure(self._watcher.project, project) and self._tables.is_current(project):
             return
         await asyncio.to_thread(_check_models, project)

@@ -9,11 +9,17 @@ from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.serving.flow_server import FlowServer
 from riskstream.agents.serving.model_loader import ModelLoader
 from riskstream.agents.worker.connections import Connections, create_topics
+from riskstream.agents.worker.live_lists import LiveLists
 from riskstream.core.addresses import has_several_tritons, triton_pools
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Project
 from riskstream.core.project.watcher import ProjectWatcher
 from riskstream.core.runtime.impairments import IMPAIRMENTS
+from riskstream.decisions.checks.flow_tests import (
+    describe_failures,
+    failing_tests,
+    require_passing_tests,
+)
 from riskstream.decisions.monitoring import processes
 from riskstream.decisions.monitoring.meter import METER
 from riskstream.decisions.monitoring.tallies import RunningProject
@@ -41,6 +47,8 @@ class LiveFlows:
         self.counters: dict[str, StreamCounter] = {}
         self.processes = processes.ProcessList(shared.keyspace)
         self._resources = resources
+        self._lists = LiveLists()
+        resources.push_async_callback(self._lists.close)
         self._loader = ModelLoader(project, resources)
         self._tables = [LiveTables(project, project.sources.values())]
         """The latest last. An earlier one is kept while a flow may still be using it."""
@@ -52,6 +60,7 @@ class LiveFlows:
             *shared.periodic_tasks(self.watcher),
             PeriodicTask("process list", self._refresh_processes, processes.EVERY_S),
             PeriodicTask("tables", self._refresh_tables),
+            *self._lists.tasks(),
             PeriodicTask("project file", partial(self.watcher.follow, self._adopt), 0.5),
             PeriodicTask("models", self._refresh_models, 1),
             PeriodicTask("models in use", self._mark_in_use, 2),
@@ -64,6 +73,8 @@ class LiveFlows:
     async def start(self) -> None:
         """Starts every flow's pipeline."""
         project = self.watcher.project
+        await self._lists.load(project)
+        await asyncio.to_thread(_report_failing_tests, project)
         for name, flow in project.flows.items():
             self.servers[name] = await self._open(self._tables[-1].enricher(flow))
         self._use_streams(project)
@@ -96,6 +107,8 @@ class LiveFlows:
         """Switches every flow to this version of the project, and starts the flows that it adds."""
         async with self._switching:
             # 1. Make everything ready. Whatever fails here leaves all flows as they are.
+            await asyncio.to_thread(require_passing_tests, project)
+            await self._lists.load(project)
             if not self._tables[-1].is_current(project):
                 tables = await asyncio.to_thread(LiveTables, project, project.sources.values())
                 self._tables.append(tables)
@@ -114,6 +127,7 @@ class LiveFlows:
             for name in self.collectors.keys() & enrichers.keys():
                 self.collectors[name].use(enrichers[name])
             self._close_tables(keep=1)
+            IMPAIRMENTS.clear("tests_failing", "")
 
     def _running(self) -> RunningProject:
         flows = {name: server.running() for name, server in self.servers.items()}
@@ -154,3 +168,10 @@ class LiveFlows:
     def _close_tables(self, keep: int) -> None:
         while len(self._tables) > keep:
             self._tables.pop(0).close()
+
+
+def _report_failing_tests(project: Project) -> None:
+    """A process that starts has no earlier policy to keep, so it can only say what fails."""
+    if failures := failing_tests(project):
+        text = f"the running policy fails its own tests: {describe_failures(failures)}"
+        IMPAIRMENTS.report("tests_failing", "", text)

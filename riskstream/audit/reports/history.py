@@ -15,12 +15,13 @@ from riskstream.audit.archive.store import archive_key
 from riskstream.audit.integrity.inspection import inspect_file
 from riskstream.audit.log import ArchivedAudit, AuditLog, DecisionFilter
 from riskstream.audit.queries.search import search_entity
+from riskstream.core.decision_tables.table import THRESHOLDS
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Audit, Decision, Source, Value
 from riskstream.core.times import format_time
-from riskstream.inference.registry.store import ModelRegistry
+from riskstream.inference.registry.store import ModelRegistry, StoredPolicy
 
 _DECISION_ID_LENGTH = 32
 
@@ -140,8 +141,15 @@ def _history(log: AuditLog, copies: list[ArchivedAudit]) -> EventHistory:
         repeats=list(others.values()),
         labels=[KnownLabel(*label) for label in labels],
         conditions={r.name: r.when for r in policy.rules if r.name in named} if policy else {},
-        thresholds={str(name): at for name, at in policy.thresholds.items()} if policy else {},
+        thresholds=thresholds_of(d, policy),
     )
+
+
+def thresholds_of(decision: Decision, policy: StoredPolicy | None) -> dict[str, float]:
+    """The thresholds that applied to a decision: its policy's, or those that a table set for it."""
+    usual = {str(name): at for name, at in policy.thresholds.items()} if policy else {}
+    applied = usual | (decision.outputs or {})
+    return {n: at for n in THRESHOLDS if isinstance(at := applied.get(n), float)}
 
 
 def _seal_state(log: AuditLog, name: str) -> str:

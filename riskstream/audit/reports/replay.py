@@ -19,23 +19,34 @@ import numpy as np
 from msgspec import Struct, field
 
 from riskstream.audit.reports.history import recorded_flow
-from riskstream.core.columns import Columns, Integers, Numbers
+from riskstream.core.columns import Columns, Integers, Numbers, texts
 from riskstream.core.errors import InputError
 from riskstream.core.expressions.compiler import compile_expression
-from riskstream.core.expressions.expression import Expression, ExpressionError, Kind, Scope
+from riskstream.core.expressions.expression import Expression, ExpressionError, Kind
+from riskstream.core.expressions.list_tests import ALSO_LISTED
+from riskstream.core.lists.index import FixedMembers
+from riskstream.core.lists.typed_list import TypedList, type_named
 from riskstream.core.privacy import hash_card_numbers, mask_long_numbers
-from riskstream.core.project.model import Field, Flow, LoanInputs, Project, Rule, Variable
+from riskstream.core.project.model import (
+    Field,
+    Flow,
+    LoanInputs,
+    Project,
+    Rule,
+    Variable,
+    policy_kinds,
+)
 from riskstream.core.project.sections.lifecycle import Exploration
 from riskstream.core.readers.events import Events
 from riskstream.core.records import REVISION, Audit, Decision, Reason, RuleResult
 from riskstream.decisions.lending.reasons import ScoreReasons
 from riskstream.decisions.pipeline.decider import INVALID_EVENT, Decider, Stopwatch
 from riskstream.decisions.pipeline.recorded_values import as_column, scoring_members
-from riskstream.decisions.pipeline.render import render, rule_results
+from riskstream.decisions.pipeline.render import render, rule_results, table_rows
 from riskstream.decisions.pipeline.served_model import ServedModel
 from riskstream.inference.explanations.explainer import Explainer
 from riskstream.inference.registry.model import Matrix, Model, encode_inputs
-from riskstream.inference.registry.store import ModelRegistry, StoredPolicy
+from riskstream.inference.registry.store import ModelRegistry, StoredListType, StoredPolicy
 from riskstream.inference.scorer import LocalScorer
 
 _SHARE_TOLERANCE = 2.5e-4
@@ -186,7 +197,7 @@ class Replayer:
         """Decides a batch again, and returns each record's differences."""
         policy, flow, decider, scorer = self._decider(key)
         ids = [audit.decision.event_id for audit in audits]
-        events = Events(ids, _recorded_columns(flow, audits))
+        events = Events(ids, {**_recorded_columns(flow, audits), **_recorded_matches(flow, audits)})
         if scorer:
             scorer.recorded = np.array([audit.decision.score for audit in audits], np.float64)
             scorer.members = key.members
@@ -200,9 +211,10 @@ class Replayer:
         found = []
         rendered = render(flow, events, entries, decider.contexts, True)
         for audit, entry, (decision, _, _) in zip(audits, entries, rendered, strict=True):
-            rules = rule_results(entry, decider.contexts[entry.context])
+            context = decider.contexts[entry.context]
+            rules, rows = rule_results(entry, context), table_rows(entry, context)
             propensity = None if entry.propensity is None else share
-            found.append(_differences(audit, decision, rules, propensity))
+            found.append(_differences(audit, decision, rules, rows, propensity))
         return found
 
     def _registry(self, flow: str) -> ModelRegistry:
@@ -236,6 +248,9 @@ class Replayer:
             self._project,
             zone=UTC if policy.timezone == "UTC" else ZoneInfo(policy.timezone),
             lists={name: frozenset(members) for name, members in policy.lists.items()},
+            typed_lists={
+                n: _emptied(self._project, n, own) for n, own in policy.list_types.items()
+            },
         )
         flow = _restored(project, policy, key)
         if not key.model:
@@ -252,17 +267,28 @@ def _recorded_columns(flow: Flow, audits: list[Audit]) -> Columns:
     return {n: as_column([v.get(n) for v in values], own.kind) for n, own in flow.variables.items()}
 
 
+def _recorded_matches(flow: Flow, audits: list[Audit]) -> Columns:
+    """The entries of typed lists that the events matched. The lists themselves are not read."""
+    matches = [{own.test: own.entry for own in audit.lists or ()} for audit in audits]
+    tests = (lookup.text for lookup in flow.lookups)
+    return {ALSO_LISTED + test: texts([own.get(test) for own in matches]) for test in tests}
+
+
+def _emptied(project: Project, name: str, stored: StoredListType) -> TypedList:
+    type_ = type_named(stored.of, project.hash_card, stored.calling_code)
+    kinds = frozenset(Kind[kind] for kind in stored.kinds)
+    return TypedList(name, type_, FixedMembers([]), kinds, stored.similarity, stored.is_inferred)
+
+
 def _restored(project: Project, policy: StoredPolicy, key: _BatchKey) -> Flow:
     """The flow as the stored policy had it, taking the recorded features as given."""
     variables = {n: Variable(Kind[kind.upper()], n, sha) for n, (kind, sha) in policy.terms.items()}
     known = policy.cards if key.has_old_key else {}
-    scope = Scope(
-        {name: own.kind for name, own in variables.items()} | {"score": Kind.NUMBER},
-        project.lists,
-        project.zone,
-        lambda text: known.get(text) or project.hash_card(text),
+    kinds = {name: own.kind for name, own in variables.items()}
+    scope = replace(
+        project.scope(kinds | policy_kinds(policy.outputs, policy.decision_tables)),
+        hash_card=lambda text: known.get(text) or project.hash_card(text),
         is_decimal=key.revision > 1,
-        plugins=project.plugins.functions,
     )
     for name, digest in policy.functions.items():
         if name not in scope.plugins or scope.plugins[name].source_hash != digest:
@@ -283,9 +309,8 @@ def _restored(project: Project, policy: StoredPolicy, key: _BatchKey) -> Flow:
     for rule in policy.rules:
         when = compiled(rule.when, f"rule {rule.name}", Kind.TRUTH)
         flags = rule.customer_safe, rule.shadow, policy.on_missing.get(rule.name)
-        rules.append(
-            Rule(rule.name, when, rule.then, rule.reason, *flags, rule.name in policy.binding)
-        )
+        is_binding, sets = rule.name in policy.binding, policy.sets.get(rule.name, {})
+        rules.append(Rule(rule.name, when, rule.then, rule.reason, *flags, is_binding, sets))
     loan_inputs = None
     if own := policy.loan_inputs:
         derived = {name: compiled(text, name) for name, text in own.derived.items()}
@@ -302,6 +327,9 @@ def _restored(project: Project, policy: StoredPolicy, key: _BatchKey) -> Flow:
         converts_amount=False,
         variables=variables,
         rules=tuple(rules),
+        outputs=policy.outputs,
+        decision_tables=policy.decision_tables,
+        experiment=None,
         thresholds=dict(policy.thresholds),
         on_invalid=policy.on_invalid,
         exploration=exploration,
@@ -313,13 +341,19 @@ def _restored(project: Project, policy: StoredPolicy, key: _BatchKey) -> Flow:
 
 
 def _differences(
-    audit: Audit, again: Decision, rules: list[RuleResult], propensity: float | None
+    audit: Audit,
+    again: Decision,
+    rules: list[RuleResult],
+    rows: dict[str, int | None],
+    propensity: float | None,
 ) -> list[ReplayDifference]:
     d = audit.decision
     parts: list[tuple[str, object, object]] = [
         ("score", d.score, again.score),
         ("outcome", d.outcome, again.outcome),
         *((name, getattr(d, name) or None, getattr(again, name) or None) for name in _CREDIT),
+        ("outputs", d.outputs or {}, again.outputs or {}),
+        ("table_rows", audit.table_rows or {}, rows),
         ("propensity", audit.propensity, propensity),
         ("rules", _fired(audit.rules), _fired(rules)),
     ]

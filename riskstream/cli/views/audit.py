@@ -8,6 +8,7 @@ from riskstream.cli.output import print_table
 from riskstream.core.readers.label_reports import label_word
 from riskstream.core.records import Offer, Source, Value
 from riskstream.core.runtime.telemetry import printable
+from riskstream.core.times import format_duration
 
 if TYPE_CHECKING:
     from riskstream.audit.integrity.gaps import Gap
@@ -77,7 +78,9 @@ def _print_history(history: "EventHistory") -> None:
         "Points": f"{d.points}, grade {d.grade}" if d.grade else "",
         "Offer": _offer(d.offer) if d.offer else "",
         "Model": d.model or "none",
+        "Outputs": ", ".join(f"{name} {_value(own)}" for name, own in (d.outputs or {}).items()),
         "Policy": d.policy,
+        "Experiment": f"{d.experiment.name}, {d.experiment.arm}" if d.experiment else "",
         "Tier": d.tier + (f", because of: {audit.tier_cause}" if audit.tier_cause else ""),
         "Source": _source(audit.source),
         "Archived": f"{history.file}, row {history.row}",
@@ -95,6 +98,16 @@ def _print_history(history: "EventHistory") -> None:
             f"{history.conditions.get(r.name, 'its condition')} -> {r.then}"
             + (f" ({r.error})" if r.error else "")
             for r in audit.rules
+        ],
+        "Tables": [
+            f"{name}: {f'row {row}' if row else 'no row'}"
+            for name, row in (audit.table_rows or {}).items()
+        ],
+        "Lists": [f"{own.test}, as {own.entry}" for own in audit.lists or ()],
+        "Added": [
+            f"{own.entry or 'nothing, for lack of a value,'} to {own.list} by {own.rule}"
+            + (f", for {format_duration(int(own.seconds * 1e6))}" if own.seconds else "")
+            for own in audit.added or ()
         ],
         "Evidence": [
             f"{name} {run.status} in {run.took_ms:g} ms, version {run.version}"

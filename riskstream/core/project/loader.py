@@ -20,6 +20,7 @@ from riskstream.core.project.model import (
 from riskstream.core.project.plugins import read_plugins
 from riskstream.core.project.reloading import written_settings
 from riskstream.core.project.sections.fields import read_fields
+from riskstream.core.project.sections.lists import ListReader
 from riskstream.core.project.sections.origins import read_origins
 from riskstream.core.project.sections.sources import read_sources
 from riskstream.core.project.sections.triton import read_triton
@@ -74,6 +75,11 @@ def parse_project(
     tables = {n: _read_table(n, entry, folder) for n, entry in root["tables"].entries().items()}
     models = _location(root["models"].optional_text() or "models", folder)
     archive_path = _location(archive["path"].optional_text() or "archive", folder)
+    hash_card = open_card_key(folder, archive_path, models, card_key)
+    drafts = drafts or {}
+    named = ListReader(
+        folder, models, hash_card, lambda file: drafts[file] if file in drafts else read_utf8(file)
+    ).read(lists)
     project = Project(
         folder=folder,
         name=root["name"].check_slug(root["name"].optional_text() or "riskstream"),
@@ -89,21 +95,22 @@ def parse_project(
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         archive_retention_us=retention.duration(None, "1d", "36500d") if retention else None,
         console=ConsoleSettings(root["console"].only("second_approver")["second_approver"].flag()),
-        lists={n: _read_list(n, entry, folder, drafts or {}) for n, entry in lists.items()},
-        list_files=tuple(folder / e["file"].text() for e in lists.values() if e.is_mapping),
+        lists=named.members,
+        typed_lists=named.typed,
+        list_files=tuple(named.files),
         plugins=read_plugins(root["plugins"], folder),
         tables=tables,
         flows={},
         streams={},
         written={},
-        hash_card=open_card_key(folder, archive_path, models, card_key),
+        hash_card=hash_card,
     )
     flows, streams = read_sources(root, project)
     project = replace(project, flows=flows, streams=streams)
     _check_topics_differ(root, project)
     for name, entry in lists.items():
         check_one_use(project, name, entry)
-    return replace(project, written=written_settings(root))
+    return replace(project, written=written_settings(root, project))
 
 
 def _check_topics_differ(root: Setting, project: Project) -> None:
@@ -126,20 +133,6 @@ def _read_service(name: str, setting: Setting) -> str:
 
 def _location(text: str, folder: Path) -> str:
     return text if "://" in text else str((folder / text).resolve())
-
-
-def _read_list(
-    name: str, setting: Setting, folder: Path, drafts: Mapping[Path, str]
-) -> frozenset[str]:
-    setting.check_name(name)
-    if not setting.is_mapping:
-        return frozenset(setting.texts())
-    file = folder / setting.only("file")["file"].text()
-    try:
-        lines = (drafts[file] if file in drafts else read_utf8(file)).splitlines()
-    except InputError as error:
-        setting.fail(str(error))
-    return frozenset(text for text in map(str.strip, lines) if text and text[0] != "#")
 
 
 def _read_table(name: str, setting: Setting, folder: Path) -> LookupTable:

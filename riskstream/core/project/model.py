@@ -10,12 +10,12 @@ A stream, whose events are counted and never decided, is read as a flow is. So i
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from riskstream.core.aggregates.registry import AGGREGATES
 from riskstream.core.calendar import Period
@@ -28,11 +28,17 @@ from riskstream.core.project.plugins import Plugins
 from riskstream.core.project.sections import lifecycle
 from riskstream.core.project.sections.drift import DriftSettings
 from riskstream.core.project.sections.evidence_tools import EvidenceSettings
-from riskstream.core.project.sections.flow_tests import FlowTest
 from riskstream.core.project.sections.lending import Lending
 from riskstream.core.project.sections.notice import NoticeSettings
 from riskstream.core.project.sections.triton import TritonSettings
-from riskstream.core.records import REVISION, Mode, Outcome
+from riskstream.core.records import REVISION, Mode, Outcome, Value
+
+if TYPE_CHECKING:
+    from riskstream.core.decision_tables.table import DecisionTable, NamedOutput
+    from riskstream.core.expressions.list_tests import ListLookup
+    from riskstream.core.lists.typed_list import TypedList
+    from riskstream.core.project.sections.flow_tests import FlowTest
+    from riskstream.core.project.sections.guardrail import Guardrail
 
 FILE_NAME = "riskstream.yaml"
 PRIVATE_FOLDER = ".riskstream"
@@ -82,7 +88,9 @@ class Project:
     rates: Mapping[str, float] | str
     """Units of the project's currency for one of each other currency, or a table's name."""
     lists: Mapping[str, frozenset[str]]
-    """The named lists that rules can test, such as blocked cards."""
+    """The members, as written, of the named lists that are not managed."""
+    typed_lists: Mapping[str, TypedList]
+    """The managed lists, and those of `lists` that have a type."""
     list_files: tuple[Path, ...]
     plugins: Plugins
     tables: Mapping[str, LookupTable]
@@ -106,8 +114,13 @@ class Project:
 
     def scope(self, kinds: Mapping[str, Kind], calling_code: str = "") -> Scope:
         """What an expression over variables of these kinds may name in this project."""
-        functions = self.plugins.functions
-        return Scope(kinds, self.lists, self.zone, self.hash_card, calling_code, plugins=functions)
+        plain = {
+            name: members
+            for name, members in self.lists.items()
+            if name not in self.typed_lists or self.typed_lists[name].is_inferred
+        }
+        scope = Scope(kinds, plain, self.zone, self.hash_card, calling_code)
+        return replace(scope, plugins=self.plugins.functions, typed_lists=self.typed_lists)
 
     def fields_named(self, name: str) -> list[Field]:
         """The field of that name in each flow or stream that has one."""
@@ -191,6 +204,9 @@ class Flow:
     model_on_missing: Outcome | None
     """The mildest outcome of an event that lacks a field which training always had, if set."""
     rules: tuple[Rule, ...]
+    outputs: Mapping[str, NamedOutput]
+    decision_tables: tuple[DecisionTable, ...]
+    table_files: tuple[Path, ...]
     lending: Lending | None
     """None for payments."""
     loan_inputs: LoanInputs | None
@@ -211,6 +227,8 @@ class Flow:
     rollout: lifecycle.RolloutSettings
     exploration: lifecycle.Exploration | None
 
+    experiment: Experiment | None = None
+
     revision: int = REVISION
     """An earlier one only when a decision of that revision is replayed."""
 
@@ -221,6 +239,45 @@ class Flow:
     """The series of other flows that its events are counted into, or revise."""
     reads: tuple[str, ...] = ()
     """The other flows and the streams that its windows depend on."""
+
+    @cached_property
+    def treatment(self) -> Flow:
+        """The flow with its experiment's policy in place of its own."""
+        assert self.experiment
+        own = self.experiment.flow
+        policy = ("thresholds", "rules", "decision_tables", "lending", "loan_inputs")
+        return replace(self, experiment=None, **{name: getattr(own, name) for name in policy})
+
+    @property
+    def arms(self) -> tuple[Flow, ...]:
+        """The flow itself, and its `treatment` if it has an experiment."""
+        return (self, self.treatment) if self.experiment else (self,)
+
+    @property
+    def rule_kinds(self) -> dict[str, Kind]:
+        """All that a rule can name."""
+        kinds = {name: variable.kind for name, variable in self.variables.items()}
+        return kinds | policy_kinds(self.outputs, self.decision_tables)
+
+    @cached_property
+    def lookups(self) -> tuple[ListLookup, ...]:
+        """The tests against typed lists in its features and its rules."""
+        derived = (f.expression for f in self.features.values() if isinstance(f, DerivedFeature))
+        repeated = self.loan_inputs.derived.values() if self.loan_inputs else ()
+        expressions = (*derived, *repeated, *(rule.when for rule in self.rules))
+        return tuple({own.text: own for each in expressions for own in each.lookups}.values())
+
+    @cached_property
+    def added_lists(self) -> frozenset[str]:
+        """The lists that its live rules add to, in either arm."""
+        rules = (rule for arm in self.arms for rule in arm.rules if not rule.shadow)
+        return frozenset(own.list_name for rule in rules for own in rule.adds)
+
+    @cached_property
+    def added_lookups(self) -> tuple[ListLookup, ...]:
+        """The tests whose results its own earlier decisions can change."""
+        lookups = {own.text: own for arm in self.arms for own in arm.lookups}
+        return tuple(own for own in lookups.values() if own.list_name in self.added_lists)
 
     @property
     def effect(self) -> StreamEffect | None:
@@ -332,6 +389,8 @@ class Field:
     """For an entity that is kept only as a keyed hash, what it is, such as a phone number."""
     calling_code: str = ""
     """The country code of the phone numbers that are written without one."""
+    keeps_group: bool = False
+    """Whether a card's first digits, or an address's domain, are held for a list's patterns."""
 
     @property
     def kind(self) -> Kind:
@@ -376,6 +435,8 @@ class FieldOrigin:
     """Whether its times come before their event or after it, which settles a two-digit year."""
     aggregate: ArrayAggregate | None = None
     """How the many values of a path with wildcards become one."""
+    part: str | None = None
+    """The part of a card number or an email address that is taken, such as `first_6`."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -581,6 +642,39 @@ class Rule:
     """Its outcome when the condition comes out missing. With None or approve it adds nothing."""
     is_binding: bool = False
     """Whether its outcome holds against an approve rule, as that of a data source's rule does."""
+    sets: Mapping[str, Value] = field(default_factory=dict)
+    """The outputs that it sets when it fires."""
+    adds: tuple[RuleAddition, ...] = ()
+
+
+@dataclass(frozen=True)
+class RuleAddition:
+    """A value of the event that a rule adds to a managed list when it fires."""
+
+    list_name: str
+    value: Expression
+    for_us: int | None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A second policy, the treatment, for a stable share of a flow's customers."""
+
+    name: str
+    share: float
+    by: str | None
+    """The entity that chooses the arm. An event with none is placed by its id."""
+    guardrail: Guardrail
+    flow: Flow
+    """As it was read with the experiment's changes. Use `Flow.treatment` to decide with."""
+
+
+def policy_kinds(
+    outputs: Mapping[str, NamedOutput], tables: Sequence[DecisionTable]
+) -> dict[str, Kind]:
+    """What rules can name besides the variables: the score, outputs, and tables' rows."""
+    kinds = {name: FIELD_KINDS[output.type] for name, output in outputs.items()}
+    return {"score": Kind.NUMBER} | kinds | {table.row_variable: Kind.NUMBER for table in tables}
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,18 @@ _FIXED_IN_FLOW = ("kind", "topic", "start", "delivery", "evidence", "roles.id")
 _POLICY = ("lists", "console")
 
 
-def written_settings(root: Setting) -> dict[str, str]:
+def written_settings(root: Setting, project: Project) -> dict[str, str]:
     """The project file's settings as written, by key, without comments or layout."""
     settings = [entry for key, entry in root.entries().items() if key not in ("flows", "streams")]
     settings.append(root["archive"]["path"])
     for flow in (*root["flows"].entries().values(), *root["streams"].entries().values()):
         settings += [*flow.entries().values(), flow["roles"]["id"]]
-    return {setting.key: setting.source() for setting in settings if setting}
+    written = {setting.key: setting.source() for setting in settings if setting}
+    for name, own in project.flows.items():
+        if own.table_files:  # Their rows are not in the project file.
+            key, tables = f"flows.{name}.decision_tables", [a.decision_tables for a in own.arms]
+            written[key] = written.get(key, "") + repr(tables)
+    return written
 
 
 def check_reloadable(running: Project, new: Project) -> None:

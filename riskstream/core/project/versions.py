@@ -31,6 +31,8 @@ def rule_versions(project: Project, flow: Flow) -> dict[str, str]:
         used = [own.definition for name, own in flow.variables.items() if name in rule.when.names]
         flags = rule.customer_safe, rule.shadow, rule.name in about_fraud
         parts = [rule.when.text, rule.then, rule.reason, repr(flags), flow.mode, *sorted(used)]
+        parts += [repr(sorted(rule.sets.items()))] * bool(rule.sets)
+        parts += [f"{own.list_name} {own.value.text} {own.for_us}" for own in rule.adds]
         versions[rule.name] = _version(project, [*parts, *filter(None, [rule.on_missing])])
     return versions
 

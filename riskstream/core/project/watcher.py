@@ -97,6 +97,7 @@ class ProjectWatcher:
         project = self.project
         tables = (table.file for table in project.tables.values() if table.file)
         files = [project.folder / FILE_NAME, *project.list_files, *project.plugins.files, *tables]
+        files += (file for flow in project.flows.values() for file in flow.table_files)
         return list(map(file_stamp, files))
 
 

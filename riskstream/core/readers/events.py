@@ -63,7 +63,9 @@ class Events:
 
     @staticmethod
     def concatenate(parts: Sequence["Events"]) -> "Events":
-        columns = {n: np.concatenate([p.columns[n] for p in parts]) for n in parts[0].columns}
+        """The parts' events. A column for a list's look-ups is kept only if all of them have it."""
+        names = [n for n in parts[0].columns if n[0] != "<" or all(n in p.columns for p in parts)]
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in names}
         return Events([event_id for part in parts for event_id in part.ids], columns)
 
 

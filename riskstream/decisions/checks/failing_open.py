@@ -13,6 +13,7 @@ from riskstream.core.project.model import DerivedFeature, Flow, Project, Rule, W
 from riskstream.core.project.sections.evidence_sources import data_sources
 from riskstream.core.times import now_us
 from riskstream.decisions.checks.comparisons import comparisons
+from riskstream.decisions.outputs import FlowOutputs
 
 EVENTS = 512
 _NEVER_EMPTY = ("count", "sum", "distinct", "bad_count", "bad_run", "is_new")
@@ -89,6 +90,9 @@ class MadeUpEvents(dict[str, Column]):
         return self[name]
 
     def _column(self, name: str) -> Column:
+        if name not in self._flow.variables:  # An output, or a table's row.
+            self.update(FlowOutputs(self._flow).columns(self, EVENTS))
+            return self[name]
         if isinstance(feature := self._flow.features.get(name), DerivedFeature):
             return feature.expression.evaluate(self, EVENTS)
         kind = self._flow.variables[name].kind

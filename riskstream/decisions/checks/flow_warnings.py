@@ -11,11 +11,13 @@ from riskstream.core.privacy import mask_long_numbers
 from riskstream.core.project.model import DerivedFeature, Flow, Project, Window
 from riskstream.core.project.sections.evidence_sources import source_conditions
 from riskstream.decisions.checks.failing_open import missing_value_problems
+from riskstream.decisions.checks.lists import list_problems
 from riskstream.decisions.checks.literals import unmatched_values
 from riskstream.decisions.checks.plugin_calls import unsteady_calls
 from riskstream.decisions.checks.satisfiability import constant_parts
 from riskstream.decisions.checks.seen_values import SeenValues
 from riskstream.decisions.checks.sources import source_problems
+from riskstream.decisions.checks.tables import table_problems, unset_outputs
 from riskstream.decisions.lending.reasons import safe_name
 from riskstream.inference.registry.store import ModelRegistry
 
@@ -27,7 +29,7 @@ class FlowWarning(Struct, frozen=True):
 
     flow: str
     part: str
-    """rule, feature, field, source, settles or reasons."""
+    """rule, feature, field, source, settles, reasons, table, output or list."""
     name: str
     code: str
     text: str
@@ -54,9 +56,13 @@ def flow_warnings(
         if expression.kind is Kind.TRUTH:
             own += (("constant", text) for text in constant_parts(over, expression))
         found += ((part, name, code, text) for code, text in own)
-    for rule in flow.rules:
-        problems = missing_value_problems(project, flow, rule, TRAINING_DATA in samples)
-        found += (("rule", rule.name, *own) for own in problems)
+    for arm in flow.arms:
+        for rule in arm.rules:
+            problems = missing_value_problems(project, arm, rule, TRAINING_DATA in samples)
+            found += (("rule", rule.name, *own) for own in problems)
+        found += table_problems(project, arm, samples)
+        found += list_problems(project, arm)
+    found += unset_outputs(flow)
     if TRAINING_DATA in samples and (names := _unworded(flow, samples[TRAINING_DATA])):
         text = f"{name_some(names, 6)}: only a column's name words this, so it is not customer_safe"
         found.append(("reasons", "", "unworded", f"{text}; give each a name or a text of your own"))
@@ -105,7 +111,7 @@ def _expressions(project: Project, flow: Flow) -> Iterator[tuple[str, str, Expre
     if flow.effect and flow.effect.passed:
         yield "settles", "", flow.effect.passed, flow
     yield from (("source", name, when, flow) for name, when in source_conditions(flow.evidence))
-    yield from (("rule", rule.name, rule.when, flow) for rule in flow.rules)
+    yield from (("rule", rule.name, rule.when, flow) for arm in flow.arms for rule in arm.rules)
 
 
 def _unworded(flow: Flow, trained_on: SeenValues) -> list[str]:

@@ -20,12 +20,16 @@ _PATTERNS = {
     "a pattern": r"\*.*|.*\*|\S*(\*[.@]|[.@]\*)\S*|%\S+|\S*[^0-9\s]%|\^.+|\S+\.\+\S*",
 }
 _PATTERNS_OF_CARDS = {
-    "a card prefix": r"[2-6][0-9]{3} ?[0-9]{2}([0-9]{2})?[ x?.%]*|[0-9]{6,8}-[0-9]{6,8}"
+    "a card prefix": r"[2-6][0-9]{3} ?[0-9]{2}([0-9]{2})?[ x?.%]*|[0-9]{6,8}-[0-9]{6,8}",
+    "more than a card on a line": r"(?:[0-9][ -]?){13,19}[ ,;|\t]+[^\n]{5,}",
 }
 _PATTERNS_OF_NUMBERS = {"a range": r"[0-9]{3,}-[0-9]{3,}"}
 _REMEDIES = {
-    "a network": "compare subnet(ip, bits) with networks like 192.0.2.0/24",
-    "a whole domain": "compare domain(email) with names like example.com",
+    "a network": "use in_network, or a list with 'of: network'",
+    "a whole domain": "use a list with 'of: email', and entries like *@example.com",
+    "a card prefix": "use a named list, and write a prefix like 411111*",
+    "a pattern": "use starts_with, ends_with or matches",
+    "more than a card on a line": "give the list 'of: card', which checks each line",
 }
 _FEW_MEMBERS = 50
 
@@ -34,10 +38,18 @@ def unmatched_values(
     project: Project, flow: Flow, expression: Expression, samples: Mapping[str, SeenValues]
 ) -> Iterator[tuple[str, str]]:
     """A code and a text for each finding. `samples` are by the words that name them."""
+    typed = {own.list_name for own in expression.lookups}
     for own in comparisons(expression):
+        if own.list_name in typed and own.list_name not in project.lists:
+            continue  # A managed list is empty until it is needed.
         members = project.lists[own.list_name] if own.list_name else own.values
         if own.list_name and not members:
             yield "empty_list", f"the list {own.list_name} is empty"
+        if own.list_name in typed:
+            continue
+        if (output := flow.outputs.get(own.name or "")) and output.values:
+            for text in (text for text in members if text not in output.values):
+                yield "unseen_value", f"{own.name} is never '{text}'{suggest(text, output.values)}"
         match own.term:
             case ast.Call(func=ast.Name(id="coalesce"), args=[first, fallback]):
                 own = own._replace(term=first)

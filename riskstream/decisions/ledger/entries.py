@@ -5,7 +5,17 @@ from hashlib import blake2b
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from riskstream.core.records import Mode, Offer, Outcome, Reason, ToolRun
+from riskstream.core.records import (
+    ExperimentArm,
+    ListAddition,
+    ListMatch,
+    Mode,
+    Offer,
+    Outcome,
+    Reason,
+    ToolRun,
+    Value,
+)
 
 
 class RuleInfo(Struct, array_like=True, frozen=True):
@@ -61,6 +71,9 @@ class DecisionContext(Struct, frozen=True):
     members: dict[str, str] | None = None
     revision: int | UnsetType = UNSET
     """Unset for the first."""
+    experiment: ExperimentArm | UnsetType = UNSET
+    tables: tuple[str, ...] | UnsetType = UNSET
+    """The names of the decision tables."""
 
     def says(self, cause: int | str) -> str:
         """The text of a failed rule's cause, as a ledger entry holds it."""
@@ -100,3 +113,8 @@ class LedgerEntry(Struct, array_like=True, gc=False):
     function_errors: dict[str, str] | None = None
     """By feature or rule, how a plugin's function failed."""
     lagging: list[str] | None = None
+    outputs: dict[str, Value] | None = None
+    table_rows: tuple[int | None, ...] | None = None
+    """In the order of the context's `tables`."""
+    listed: list[ListMatch] | None = None
+    added: list[ListAddition] | None = None

@@ -11,8 +11,8 @@ from riskstream.core.project.sections.lending import Pricing
 from riskstream.decisions.lending import offers
 from riskstream.decisions.lending.offers import NO_OBSTACLE, Quotes
 
-Judge = Callable[[Columns, int], tuple[Numbers, Mask]]
-"""Scores so many applications, and tells which of them the thresholds and the rules approve."""
+Judge = Callable[[Columns, int], tuple[Columns, Mask]]
+"""Adds the score and the tables' outputs to so many applications, and tells which are approved."""
 
 
 class CounterOffers:
@@ -31,10 +31,11 @@ class CounterOffers:
         wanted, wanted_terms = offers.wanted_loans(pricing, columns, len(chosen))
         # Terms that only fill in what the application left open are checked, but not bargained.
         is_counter = quotes.is_counter
-        longest = np.where(is_counter, offers.longest_terms(pricing, wanted_terms), wanted_terms)
+        stretched = offers.longest_terms(pricing, columns, wanted_terms)
+        longest = np.where(is_counter, stretched, wanted_terms)
         least = np.where(is_counter, offers.least_amounts(pricing, wanted), wanted)
         budgets = offers.budgets_of(pricing, columns, len(chosen))
-        cheapest = np.full(len(chosen), max(pricing.min_apr, pricing.funding_cost + pricing.margin))
+        cheapest = np.full(len(chosen), offers.lowest_apr(pricing, columns))
         most = offers.largest_loans(budgets, longest, cheapest)
         amounts, unsettled = wanted.copy(), chosen.copy()
         while len(rows := np.flatnonzero(unsettled & (amounts >= least))):
@@ -73,8 +74,8 @@ class CounterOffers:
         is_stated = own[pricing.term] == terms if pricing.term else np.ones(len(rows), bool)
         for name in inputs.lookup_keys:
             is_stated &= (own[name] == asked[name]) | is_missing(own[name])
-        scores, is_approved = self._judge(own, len(rows))
-        quotes = offers.quote(pricing, own, scores, terms)
+        judged, is_approved = self._judge(own, len(rows))
+        quotes = offers.quote(pricing, judged, judged["score"], terms)
         fits = (quotes.obstacles == NO_OBSTACLE) & ~quotes.is_counter
         return quotes, is_stated & is_approved & fits
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskstream.core.columns import Columns, Integers, Mask, Numbers
+from riskstream.core.decision_tables.table import SET, set_by_table
 from riskstream.core.project.sections.lending import Pricing
 from riskstream.core.records import Offer, Reason
 
@@ -86,14 +87,18 @@ def quote(
     """Prices each application, and fits its amount and term to what the applicant can afford.
 
     The APR is the cost of funds, plus the margin, plus the expected yearly loss. With no score it
-    is the highest allowed, so that the loan is affordable at whatever price it is made.
+    is the highest allowed, so that the loan is affordable at whatever price it is made. A decision
+    table may set the margin or the APR, and lower the highest amount and term, within the limits.
     """
     size = len(scores)
     with np.errstate(all="ignore"):
         # Defaults are taken to come at a steady rate over the months that the labels cover.
         loss_rates = pricing.loss_given_default * -np.log1p(-scores) * 12 / pricing.loss_months
-        cost = _round_up(pricing.funding_cost + pricing.margin + loss_rates, 4)
-        aprs = np.where(np.isnan(scores), pricing.max_apr, np.maximum(cost, pricing.min_apr))
+        margins = set_by_table(columns, "margin", pricing.margin)
+        cost = _round_up(pricing.funding_cost + margins + loss_rates, 4)
+        by_risk = np.where(np.isnan(scores), pricing.max_apr, np.maximum(cost, pricing.min_apr))
+        fixed = np.clip(set_by_table(columns, "apr", np.nan), pricing.min_apr, pricing.max_apr)
+        aprs = np.where(np.isnan(fixed), by_risk, fixed)
         budgets = budgets_of(pricing, columns, size)
         asked = columns["amount"]
         wanted, wanted_terms = wanted_loans(pricing, columns, size)
@@ -101,41 +106,56 @@ def quote(
             asked_terms = _asked_terms(pricing, columns, size)
         else:
             wanted_terms = asked_terms
-        limits, terms = _fit(pricing, wanted, wanted_terms, aprs, budgets)
+        longest = longest_terms(pricing, columns, wanted_terms)
+        limits, terms = _fit(wanted, wanted_terms, longest, aprs, budgets)
         instalments = instalments_of(limits, terms, aprs)
         found = [
             np.isnan(asked),
             (wanted < pricing.min_amount) | (wanted <= 0),
-            ~(aprs <= pricing.max_apr),
+            ~(by_risk <= pricing.max_apr),
             np.isnan(budgets),
             ~((instalments <= budgets) & (limits >= least_amounts(pricing, wanted))),
         ]
     changes = (
-        (_OVER_AMOUNT, asked > pricing.max_amount),
-        (_OVER_TERM, asked_terms > pricing.max_term),
+        (_OVER_AMOUNT, asked > _highest(columns, "max_amount", pricing.max_amount)),
+        (_OVER_TERM, asked_terms > _highest(columns, "max_term", pricing.max_term)),
         (_UNAFFORDABLE, (limits < wanted) | (terms > wanted_terms)),
     )
     obstacles = np.select(found, range(len(found)), NO_OBSTACLE)
-    return Quotes(obstacles, limits, terms, aprs, instalments, loss_rates, cost < aprs, changes)
+    at_min_apr = (cost < aprs) & np.isnan(fixed)
+    return Quotes(obstacles, limits, terms, aprs, instalments, loss_rates, at_min_apr, changes)
+
+
+def _highest(columns: Columns, name: str, hard_limit: float) -> Numbers:
+    return np.asarray(np.minimum(set_by_table(columns, name, hard_limit), hard_limit))
+
+
+def lowest_apr(pricing: Pricing, columns: Columns) -> float:
+    """An APR that no loan is cheaper than, whatever its amount, term and score."""
+    if SET + "apr" in columns or SET + "margin" in columns:
+        return pricing.min_apr
+    return max(pricing.min_apr, pricing.funding_cost + pricing.margin)
 
 
 def wanted_loans(pricing: Pricing, columns: Columns, size: int) -> tuple[Numbers, Numbers]:
     """The amounts and terms that were asked for, cut down to the lender's limits."""
-    amounts = _round_down(np.minimum(columns["amount"], pricing.max_amount), 2)
-    return amounts, np.minimum(_asked_terms(pricing, columns, size), pricing.max_term)
+    amounts = np.minimum(columns["amount"], _highest(columns, "max_amount", pricing.max_amount))
+    longest = _highest(columns, "max_term", pricing.max_term)
+    return _round_down(amounts, 2), np.minimum(_asked_terms(pricing, columns, size), longest)
 
 
 def _asked_terms(pricing: Pricing, columns: Columns, size: int) -> Numbers:
     terms = np.ceil(columns[pricing.term]) if pricing.term else np.zeros(size)
-    return np.where(terms >= 1, terms, pricing.default_term)
+    usual = np.minimum(pricing.default_term, _highest(columns, "max_term", pricing.max_term))
+    return np.where(terms >= 1, terms, usual)
 
 
 def least_amounts(pricing: Pricing, wanted: Numbers) -> Numbers:
     return np.maximum(pricing.min_amount, wanted * _MIN_SHARE)
 
 
-def longest_terms(pricing: Pricing, wanted: Numbers) -> Numbers:
-    return np.minimum(wanted * _MAX_STRETCH, pricing.max_term)
+def longest_terms(pricing: Pricing, columns: Columns, wanted: Numbers) -> Numbers:
+    return np.minimum(wanted * _MAX_STRETCH, _highest(columns, "max_term", pricing.max_term))
 
 
 def next_terms(terms: Numbers, longest: Numbers) -> Numbers:
@@ -173,13 +193,12 @@ def budgets_of(pricing: Pricing, columns: Columns, size: int) -> Numbers:
 
 
 def _fit(
-    pricing: Pricing, amounts: Numbers, terms: Numbers, aprs: Numbers, budgets: Numbers
+    amounts: Numbers, terms: Numbers, longest: Numbers, aprs: Numbers, budgets: Numbers
 ) -> tuple[Numbers, Numbers]:
     """The amounts and terms that are affordable at these prices.
 
     That is what was asked if it is affordable; else the shortest term that is; else a smaller loan.
     """
-    longest = longest_terms(pricing, terms)
     while True:
         is_over = instalments_of(amounts, terms, aprs) > budgets
         stretches = is_over & (terms < longest)

@@ -6,6 +6,7 @@ Live traffic, files, backtests and replays all come through `Decider.decide`.
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 
 import msgspec
@@ -13,10 +14,11 @@ import numpy as np
 
 from riskstream.core.columns import Integers, Numbers
 from riskstream.core.expressions.expression import Kind
+from riskstream.core.expressions.list_tests import LISTED
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.features import stable_hash
 from riskstream.core.readers.events import Events, fingerprints
-from riskstream.core.records import OUTCOMES, Timings
+from riskstream.core.records import OUTCOMES, ExperimentArm, ListMatch, Timings
 from riskstream.core.runtime.breaker import Deadline
 from riskstream.core.times import now_us
 from riskstream.decisions.function_errors import function_errors
@@ -28,6 +30,7 @@ from riskstream.decisions.ledger.entries import (
     VariableInfo,
 )
 from riskstream.decisions.ledger.store import MAPPING_BYTES
+from riskstream.decisions.list_additions import wanted_additions
 from riskstream.decisions.pipeline.served_model import ServedModel
 from riskstream.decisions.pipeline.underwriter import Underwriter
 from riskstream.decisions.policy import Policy, PolicyResult
@@ -80,8 +83,14 @@ class Decider:
     cause.
     """
 
-    def __init__(self, project: Project, flow: Flow, served: ServedModel | None) -> None:
-        self._flow, self._served = flow, served
+    def __init__(
+        self,
+        project: Project,
+        flow: Flow,
+        served: ServedModel | None,
+        arm: ExperimentArm | msgspec.UnsetType = msgspec.UNSET,
+    ) -> None:
+        self._project, self._flow, self._served = project, flow, served
         self.policy = Policy.of_model(project, flow, served.model if served else None)
         self._calls_plugins = bool(project.plugins.functions)
         manifest = served.model.manifest if served else None
@@ -110,6 +119,8 @@ class Decider:
             terms=tuple(terms),
             features=flow.computed,
             revision=revision,
+            experiment=arm,
+            tables=tuple(table.name for table in flow.decision_tables) or msgspec.UNSET,
         )
         invalid = DecisionContext(
             None, self.policy.version, "rules", INVALID_EVENT, flow.mode, revision=revision
@@ -257,7 +268,28 @@ class Decider:
         if exploration := self._flow.exploration:
             for row in np.flatnonzero(result.explorable).tolist():
                 entries[row].propensity = exploration.share
+        self._add_outputs(entries, result)
+        self._add_lists(entries, result)
         return entries
+
+    def _add_outputs(self, entries: Sequence[LedgerEntry], result: PolicyResult) -> None:
+        if not (outputs := self.policy.outputs):
+            return
+        of_event = cache(outputs.of_event)
+        for entry, rows in zip(entries, outputs.rows(result.inputs, len(entries)), strict=True):
+            entry.outputs = of_event(rows, tuple(entry.fired or ()))
+            entry.table_rows = rows or None
+
+    def _add_lists(self, entries: Sequence[LedgerEntry], result: PolicyResult) -> None:
+        """Notes the entries that each event matched, and those that its rules would add."""
+        for lookup in self._flow.lookups:
+            found = result.inputs[LISTED + lookup.text]
+            for row in np.flatnonzero(found).tolist():
+                match = ListMatch(lookup.list_name, lookup.text, found[row])
+                entries[row].listed = [*(entries[row].listed or ()), match]
+        additions = wanted_additions(self._project, self._flow, result.inputs, result.fired)
+        for row, added in additions.items():
+            entries[row].added = added
 
 
 def _compact_rows(events: Events, names: Sequence[str]) -> list[list[int | float | str | None]]:

@@ -7,7 +7,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from riskstream.core.columns import texts
 from riskstream.core.errors import InputError
+from riskstream.core.expressions.list_tests import GROUP
 from riskstream.core.project.archived import ID, as_archived
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.fields import ROLE_TYPES
@@ -33,6 +35,8 @@ class Envelope(Struct, kw_only=True):
     event: dict[str, Value]
     values: dict[str, Value] = {}
     runs: dict[str, ToolRun] = {}
+    groups: dict[str, str | None] = {}
+    """For lists' patterns: by field, a card's first digits or an email address's domain."""
     fault: Fault | None = None
     """Of a malformed event that gets the flow's `on_invalid` outcome."""
 
@@ -78,6 +82,8 @@ def parse_envelopes(
     parsed = parse(project, _as_enveloped(flow), enricher, opened)
     envelopes = [envelope_of(message) for message in parsed.messages]
     columns = {n: as_column([e.values.get(n) for e in envelopes], k) for n, k in kinds.items()}
+    for name in (name for name, own in flow.fields.items() if own.keeps_group):
+        columns[GROUP + name] = texts([envelope.groups.get(name) for envelope in envelopes])
     # The envelope does not carry a malformed value, so report its original fault, not "missing".
     rejections = [r for r in parsed.rejections if not envelope_of(r.message).fault]
     rejections += [Rejection(m, m.envelope.event_id, f) for m in opened if (f := m.envelope.fault)]

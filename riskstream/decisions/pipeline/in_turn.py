@@ -6,21 +6,18 @@ only on earlier ones, so this ends, and usually after one or two rounds.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from riskstream.core.columns import Integers, Numbers
+from riskstream.core.columns import Integers
 from riskstream.core.readers.events import Events
 from riskstream.core.runtime.pacing import Backoff
 from riskstream.decisions.ledger.entries import LedgerEntry
+from riskstream.decisions.pipeline.redecider import Decide
 from riskstream.decisions.pipeline.redis_state import RedisAccess, RedisState
 from riskstream.feature_store.entity_lock import EntityLock
-
-Decide = Callable[[Integers, Mapping[str, Numbers]], Awaitable[list[LedgerEntry]]]
-"""Decides some of the batch's rows, given their deferred windows, or none while Redis is down."""
 
 
 @dataclass
@@ -31,6 +28,7 @@ class InTurn:
     access: RedisAccess
     events: Events
     decide: Decide
+    """A `Redecider`'s. It gets the deferred windows, or none while Redis is down."""
 
     async def run(self) -> list[LedgerEntry]:
         """The decisions. Their rows are in the logs before any is committed, so a worker that
@@ -72,28 +70,15 @@ class InTurn:
         if not reading:
             return await self.decide(rows, {})
         assumed = deferred.guess(reading, len(rows))
-        entries: list[LedgerEntry] = []
-        before: Mapping[str, Numbers] = {}
         while windows := await self.state.call(self.access, partial(reading.windows, assumed)):
-            if not entries:
-                entries = await self.decide(rows, windows)
-            elif len(changed := _changed(before, windows)):
-                own = {name: column[changed] for name, column in windows.items()}
-                again = await self.decide(rows[changed], own)
-                for place, entry in zip(changed, again, strict=True):
-                    entries[place] = entry
+            entries = await self.decide(rows, windows)
             outcomes = _outcomes(entries)
             if not reading.would_differ(assumed, outcomes):
                 deferred.remember(reading, outcomes)
                 return entries
-            before, assumed = windows, outcomes
+            assumed = outcomes
         return await self.decide(rows, {})
 
 
 def _outcomes(entries: list[LedgerEntry]) -> Integers:
     return np.array([entry.outcome for entry in entries], np.int64)
-
-
-def _changed(before: Mapping[str, Numbers], after: Mapping[str, Numbers]) -> Integers:
-    old, new = np.array(list(before.values())), np.array(list(after.values()))
-    return np.flatnonzero(((old != new) & ~(np.isnan(old) & np.isnan(new))).any(axis=0))

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from riskstream.core.columns import Integers, Mask, Numbers
+from riskstream.core.columns import Columns, Integers, Mask
 from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
@@ -20,15 +20,17 @@ from riskstream.core.runtime.breaker import Deadline
 from riskstream.core.times import SECOND, now_us
 from riskstream.decisions.ledger.entries import LedgerEntry
 from riskstream.decisions.ledger.store import ClaimResult
-from riskstream.decisions.pipeline.canary import CanarySplit
-from riskstream.decisions.pipeline.decider import Decider, Stopwatch, claims_of
+from riskstream.decisions.list_additions import drop_needless_additions, extend_lists
+from riskstream.decisions.pipeline.decider import Stopwatch, claims_of
 from riskstream.decisions.pipeline.envelopes import envelope_of, input_partitions, parse_envelopes
 from riskstream.decisions.pipeline.in_turn import InTurn
 from riskstream.decisions.pipeline.output import BatchOutput, build_output
 from riskstream.decisions.pipeline.parser import Message, ParsedBatch, parse, sent_times_us
+from riskstream.decisions.pipeline.redecider import Decide, Redecider
 from riskstream.decisions.pipeline.redis_state import RedisAccess, RedisState
 from riskstream.decisions.pipeline.sequencer import BatchSequencer
 from riskstream.decisions.pipeline.source_lag import CountedOffsets, SourceLag, withheld_windows
+from riskstream.decisions.pipeline.split import AnyDecider
 from riskstream.decisions.pipeline.unrecorded import DecidedEvents
 from riskstream.feature_store.enricher import Enricher
 
@@ -43,8 +45,8 @@ class FlowRuntime:
     project: Project
     flow: Flow
     enricher: Enricher
-    decider: Decider | CanarySplit
-    without_redis: Decider | CanarySplit | None = None
+    decider: AnyDecider
+    without_redis: AnyDecider | None = None
     """The fallback tier for when Redis is down. None if the flow waits for Redis instead."""
 
     @property
@@ -137,10 +139,12 @@ class LivePipeline:
         claimed = await self._claim(batch, sequencer)
         # 3. Count the new events into their windows, and read their features.
         features = await self._features(batch, claimed.undecided, sequencer)
-        # 4. Score them, and choose their outcomes by the policy.
-        entries = await self._score_and_decide(batch, claimed.undecided, features, sequencer)
-        # 5. Commit. If another worker was first, its decision is the one to publish.
-        claimed.decided |= await self._commit(batch, entries, sequencer)
+        # What a rule adds to a list must be there before the next batch is decided.
+        async with sequencer.in_order(["lists"] if batch.runtime.flow.added_lists else []):
+            # 4. Score them, and choose their outcomes by the policy.
+            entries = await self._score_and_decide(batch, claimed.undecided, features, sequencer)
+            # 5. Commit. If another worker was first, its decision is the one to publish.
+            claimed.decided |= await self._commit(batch, entries, sequencer)
         return self._output(batch, claimed, entries)
 
     def _parse(self, messages: Sequence[Message]) -> _LiveBatch:
@@ -201,6 +205,8 @@ class LivePipeline:
         async with sequencer.in_order(["outcomes"] if runtime.flow.has_deferred_series else []):
             if features:
                 entries.update(zip(features.rows, await self._decide(batch, features), strict=True))
+        if runtime.flow.added_lists:
+            drop_needless_additions(runtime.project, entries.values())
         due_us = (parsed.sent_us + runtime.flow.deadline_us).tolist()
         for row, entry in entries.items():
             entry.late = due_us[row] < entry.decided_us
@@ -210,8 +216,11 @@ class LivePipeline:
         return entries
 
     async def _decide(self, batch: _LiveBatch, features: _Features) -> list[LedgerEntry]:
-        decide = partial(self._decide_rows, batch, features)
-        if batch.runtime.flow.has_deferred_series:
+        project, flow = batch.runtime.project, batch.runtime.flow
+        decide: Decide = partial(self._decide_rows, batch, features)
+        if flow.has_deferred_series or flow.added_lookups:
+            decide = Redecider(project, flow, features.events, decide).decide
+        if flow.has_deferred_series:
             return await InTurn(self.state, batch.redis, features.events, decide).run()
         return await decide(np.arange(len(features.rows)), {})
 
@@ -220,9 +229,9 @@ class LivePipeline:
         batch: _LiveBatch,
         features: _Features,
         rows: Integers,
-        deferred: Mapping[str, Numbers],
+        deferred: Columns,
     ) -> list[LedgerEntry]:
-        """Decides some of the events. A window that neither they nor `deferred` have is missing."""
+        """Decides some of the events. `deferred` has what depends on earlier events' decisions."""
         runtime, outage = batch.runtime, batch.redis.outage
         events, windows = features.events.take(rows), dict(deferred)
         missing = withheld_windows(runtime.project, runtime.flow, features.lagging)
@@ -253,6 +262,10 @@ class LivePipeline:
         if earlier is None and own:
             is_valid = np.array([row not in batch.parsed.invalid for row in entries])
             self.state.unrecorded.keep(DecidedEvents(events.take(list(entries)), own, is_valid))
+        if batch.runtime.flow.added_lists:
+            standing = (row for row in entries if events.digests[row] not in (earlier or ()))
+            decided = [(events.ids[row], entries[row]) for row in standing]
+            extend_lists(batch.runtime.project, batch.runtime.flow, decided)
         batch.watch.timings.commit_ms = batch.watch.lap()
         sequencer.end()
         return earlier or {}

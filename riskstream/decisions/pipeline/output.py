@@ -16,7 +16,7 @@ from riskstream.decisions.ledger.entries import DecisionContext, LedgerEntry
 from riskstream.decisions.ledger.store import ClaimResult
 from riskstream.decisions.pipeline.batch_metrics import BatchMetrics, SampledEvent
 from riskstream.decisions.pipeline.parser import Message, ParsedBatch, Rejection, sent_us
-from riskstream.decisions.pipeline.render import render, rule_results
+from riskstream.decisions.pipeline.render import render, rule_results, table_rows
 from riskstream.decisions.pipeline.trace_context import parents_of
 
 Output = tuple[str, bytes | None, bytes]
@@ -84,6 +84,9 @@ def build_output(
             evidence=entry.evidence or msgspec.UNSET,
             function_errors=entry.function_errors or msgspec.UNSET,
             lagging=entry.lagging or msgspec.UNSET,
+            lists=entry.listed or msgspec.UNSET,
+            added=entry.added or msgspec.UNSET,
+            table_rows=table_rows(entry, context) if entry.table_rows else msgspec.UNSET,
             revision=context.revision,
         )
         fresh.discard(digest)

@@ -51,7 +51,10 @@ def render(
             mode=context.mode,
             late=entry.late,
             recorded=recorded and entry.recorded,
+            experiment=context.experiment,
         )
+        if entry.outputs is not None:
+            decision.outputs = entry.outputs
         if entry.credit:
             decision.points, decision.grade, decision.offer = entry.credit
         yield decision, fields, features
@@ -69,6 +72,11 @@ def rule_results(entry: LedgerEntry, context: DecisionContext) -> list[RuleResul
     return results
 
 
+def table_rows(entry: LedgerEntry, context: DecisionContext) -> dict[str, int | None]:
+    """The row that applied in each decision table, as the audit record gives it."""
+    return dict(zip(context.tables or (), entry.table_rows or (), strict=True))
+
+
 def entry_from_audit(
     audit: Audit, mapping: bytes, contexts: dict[bytes, DecisionContext]
 ) -> LedgerEntry:
@@ -79,6 +87,7 @@ def entry_from_audit(
     context = DecisionContext(
         *(d.model, d.policy, d.tier, audit.tier_cause, d.mode),
         *(rules, (), (*audit.features,), audit.members or None, audit.revision),
+        *(d.experiment, tuple(audit.table_rows or ()) or UNSET),
     )
     contexts[key := context.key()] = context
     return LedgerEntry(
@@ -100,6 +109,10 @@ def entry_from_audit(
         reasons=d.reasons,
         evidence=audit.evidence or None,
         lagging=audit.lagging or None,
+        outputs=None if d.outputs is UNSET else d.outputs,
+        table_rows=tuple(audit.table_rows.values()) if audit.table_rows else None,
+        listed=audit.lists or None,
+        added=audit.added or None,
         credit=None if d.points is UNSET else (d.points, d.grade or None, d.offer or None),
     )
 

@@ -8,10 +8,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from riskstream.core.decision_tables.table import DecisionTable, NamedOutput
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.lending import Lending
-from riskstream.core.records import Outcome
+from riskstream.core.records import Outcome, Value
 from riskstream.core.runtime.storage import Storage
 from riskstream.core.runtime.telemetry import warn
 from riskstream.inference.registry.migration import with_training_profile
@@ -52,6 +53,17 @@ class StoredLoanInputs(Struct):
     lookup_keys: tuple[str, ...]
 
 
+class StoredListType(Struct):
+    """How a typed list matched. Which entries an event matched is in its audit record."""
+
+    of: str
+    kinds: list[str]
+    is_managed: bool
+    is_inferred: bool
+    similarity: float
+    calling_code: str
+
+
 class StoredPolicy(Struct, kw_only=True):
     """The rules, lists and thresholds that a decision's `policy` stands for, with card numbers
     hashed.
@@ -81,6 +93,13 @@ class StoredPolicy(Struct, kw_only=True):
     """The source hash of each plugin function that its rules and counter-offers call."""
     binding: list[str] = []
     """The review rules that hold against an approve rule."""
+    list_types: dict[str, StoredListType] = {}
+    outputs: dict[str, NamedOutput] = {}
+    decision_tables: tuple[DecisionTable, ...] = ()
+    sets: dict[str, dict[str, Value]] = {}
+    """By rule, the outputs that it sets."""
+    adds: dict[str, list[tuple[str, str, int | None]]] = {}
+    """By rule, each list that it adds to, with the value and the microseconds for which it does."""
 
 
 class ModelRegistry:

@@ -102,7 +102,7 @@ def _rule_effects(
 ) -> list[RuleEffect]:
     """Each rule's hits, and the outcomes that differ when it swaps between live and shadow."""
     flow = tested.data.flow
-    columns = {**tested.events.columns, "score": tested.scores}
+    columns = tested.policy().inputs(tested.events.columns, tested.scores)
     effects = []
     for rule in flow.rules:
         holds = rule.when.evaluate(columns, len(outcomes))

@@ -66,6 +66,9 @@ class BacktestData:
         cls, project: Project, flow: Flow, options: BacktestOptions, compared: Project | None = None
     ) -> "BacktestData":
         """`compared` is the other project file, which alone may have some of the streams."""
+        if flow.experiment:
+            note(f"the flow's own policy is tested, without the experiment {flow.experiment.name}")
+            flow = replace(flow, experiment=None)
         theirs = compared.sources.keys() - project.sources.keys() if compared else set()
         others = {name: own for name, own in options.others.items() if name not in theirs}
         as_read = flow
@@ -220,7 +223,8 @@ class ScoredTestSet:
 
     def judge(self, flow: Flow | None = None) -> PolicyResult:
         """What the flow's rules and thresholds, or those of a variant of it, would decide."""
-        if flow and counts_own_outcomes(flow, self.data.history):
+        adds = flow and (flow.added_lookups or self.data.flow.added_lookups)
+        if flow and (adds or counts_own_outcomes(flow, self.data.history)):
             # Other outcomes make other windows: what a limit declines uses none of it up.
             return replace(self, data=replace(self.data, flow=flow)).judge()
         return self.policy(flow).judge(self.events.columns, self.scores)

@@ -21,7 +21,7 @@ def match_names(flow: Flow, names: Sequence[str]) -> list[Match]:
     spellings = {name: name for name in flow.variables}
     for field in flow.fields.values():
         for origin in field.origins:
-            if not origin.aggregate:  # Its path does not say which aggregate is meant.
+            if not origin.aggregate and not origin.part:  # Or its path does not say which is meant.
                 spellings.setdefault(origin.path, field.name)
     for text, name in list(spellings.items()):
         spellings.setdefault(folded(text), name)

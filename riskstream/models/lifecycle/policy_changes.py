@@ -32,9 +32,13 @@ def _differences(old: StoredPolicy, new: StoredPolicy) -> list[str]:
 
 
 def _parts(policy: StoredPolicy) -> dict[str, object]:
+    of_rules = policy.on_missing, policy.sets, policy.adds
+    lists = [*policy.lists, *policy.list_types]
     parts: dict[str, object] = {
-        **{f"rule {r.name}": (r, policy.on_missing.get(r.name)) for r in policy.rules},
-        **{f"list {name}": members for name, members in policy.lists.items()},
+        **{f"rule {r.name}": (r, *(own.get(r.name) for own in of_rules)) for r in policy.rules},
+        **{f"list {n}": (policy.lists.get(n), policy.list_types.get(n)) for n in lists},
+        **{f"table {table.name}": table for table in policy.decision_tables},
+        **{f"output {name}": output for name, output in policy.outputs.items()},
         **{f"the {outcome} threshold": value for outcome, value in policy.thresholds.items()},
         **{f"'{name}'": variable for name, variable in policy.terms.items()},
         "on_invalid": policy.on_invalid,

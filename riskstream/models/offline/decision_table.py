@@ -2,6 +2,9 @@
 
 import pyarrow as pa
 
+from riskstream.core.project.model import Flow
+
+_OUTPUT_TYPES = {"category": pa.string(), "number": pa.float64(), "boolean": pa.bool_()}
 _REASON = {
     "code": pa.string(),
     "text": pa.string(),
@@ -10,7 +13,8 @@ _REASON = {
 }
 
 
-def decision_schema(is_credit: bool) -> pa.Schema:
+def decision_schema(flow: Flow) -> pa.Schema:
+    is_credit = flow.kind == "credit"
     reasons = pa.list_(pa.struct(_REASON | ({"kind": pa.string()} if is_credit else {})))
     columns = {
         "schema": pa.int64(),
@@ -31,4 +35,12 @@ def decision_schema(is_credit: bool) -> pa.Schema:
         "reasons": reasons,
     }
     credit = {"points": pa.int64(), "grade": pa.string(), "offer": pa.struct(offer)}
-    return pa.schema(columns | credit if is_credit else columns)
+    columns |= credit if is_credit else {}
+    tables = (table for arm in flow.arms for table in arm.decision_tables)
+    outputs = {name: pa.float64() for table in tables for name in table.outputs}
+    outputs |= {name: _OUTPUT_TYPES[output.type] for name, output in flow.outputs.items()}
+    if outputs:
+        columns["outputs"] = pa.struct(outputs)
+    if flow.experiment:
+        columns["experiment"] = pa.struct(dict.fromkeys(("name", "arm"), pa.string()))
+    return pa.schema(columns)

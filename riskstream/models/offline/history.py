@@ -29,6 +29,7 @@ from riskstream.feature_store.live_tables import LiveTables
 from riskstream.feature_store.offline import offline_windows
 from riskstream.inference.registry.model import Model
 from riskstream.models.offline.own_declines import with_own_declines
+from riskstream.models.offline.past_lists import warn_of_later_entries, with_list_times
 from riskstream.models.offline.related import NO_EVENTS, Histories, lacking_history, with_related
 
 
@@ -121,17 +122,22 @@ def with_features(
     history: LabelledHistory,
     rows: Integers | None = None,
     model: Model | None = None,
+    lists_as_of_events: bool = True,
 ) -> LabelledHistory:
     """Adds window features and evidence. Only `rows` have their documents and text examined.
 
-    The windows know of the events that the flow's rules, and `model`, would have declined.
+    The windows know of the events that the flow's rules, and `model`, would have declined. Managed
+    lists are read as they were at each event's time, or else as they are now.
     """
     if flow.reads and not history.related:
         raise lacking_history(flow, list(flow.reads))
     related = history.related or RelatedHistory()
     windows = offline_windows(flow, history.events, history.marks(flow), related)
     events = history.events.with_columns(evidence_columns(project, flow, history, rows))
+    if lists_as_of_events:
+        events = with_list_times(project, flow, events.with_columns(windows))
     events = Enricher(project, flow, {}).after_windows(events, windows)
+    warn_of_later_entries(project, flow, events)
     for name in flow.features:
         if causes := list(filter(None, events.columns.get(FAILED + name, ()))):
             warn(f"{name} is missing for {len(causes):,} event(s), as {causes[0]}")

@@ -15,7 +15,9 @@ from riskstream.core.runtime.telemetry import progress
 from riskstream.decisions.pipeline.decider import Decider, Stopwatch, claims_of
 from riskstream.decisions.pipeline.render import render
 from riskstream.decisions.pipeline.served_model import ServedModel
+from riskstream.decisions.pipeline.split import arm_deciders, joined
 from riskstream.inference.explanations.explainer import Explainer
+from riskstream.inference.registry.experiments import running_experiment
 from riskstream.inference.registry.model import Model
 from riskstream.inference.scorer import LocalScorer
 from riskstream.models.screening.preparation import (
@@ -48,8 +50,11 @@ def train_on(
 
 def local_decider(project: Project, flow: Flow, model: Model | None) -> Decider:
     """A decider that scores in this process."""
-    serving = ServedModel(model, LocalScorer(model), Explainer(model)) if model else None
-    return Decider(project, flow, serving)
+    return Decider(project, flow, _served_locally(model))
+
+
+def _served_locally(model: Model | None) -> ServedModel | None:
+    return ServedModel(model, LocalScorer(model), Explainer(model)) if model else None
 
 
 def decide_events(
@@ -64,9 +69,11 @@ def decide_events(
             ending.callback(lambda: runner.run(resources.aclose()))
             opening = open_bulk_scorer(triton, project.name, model, project.triton)
             scorer = runner.run(resources.enter_async_context(opening))
-            decider = Decider(project, flow, ServedModel(model, scorer, Explainer(model)))
+            served: ServedModel | None = ServedModel(model, scorer, Explainer(model))
         else:
-            decider = local_decider(project, flow, model)
+            served = _served_locally(model)
+        experiment = running_experiment(project, flow)
+        decider = joined(arm_deciders(project, flow, served, experiment), experiment)
         advance = ending.enter_context(progress("Deciding", len(events)))
         for start in range(0, len(events), _BATCH):
             batch = events.take(np.arange(start, min(start + _BATCH, len(events))))

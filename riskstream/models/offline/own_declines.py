@@ -1,7 +1,8 @@
 """Putting a flow's own decisions into a history's windows, as live deciding would.
 
 A window can count earlier events by their outcomes. And a payment with no label becomes good as it
-matures, unless it was declined. So a decision changes later windows, and those later decisions.
+matures, unless it was declined. So a decision changes later windows, and those later decisions. So
+does a rule that adds to a list.
 """
 
 from collections.abc import Sequence
@@ -9,16 +10,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskstream.core.columns import Integers, Mask
+from riskstream.core.columns import Integers, Mask, Numbers, differs
+from riskstream.core.expressions.list_tests import ALSO_LISTED, LISTED
 from riskstream.core.project.model import Flow, Project, Window
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.readers.labels import NO_MARKS, LabelMarks
 from riskstream.core.readers.related import DECIDED, RelatedHistory
+from riskstream.core.records import ListAddition
+from riskstream.decisions.list_additions import AddedEntries, wanted_additions
+from riskstream.decisions.pipeline.split import in_treatment
 from riskstream.decisions.policy import DECLINE, Policy
 from riskstream.feature_store.enricher import Enricher
 from riskstream.feature_store.offline import series_windows
 from riskstream.feature_store.series import rows_of
+from riskstream.inference.registry.experiments import running_experiment
 from riskstream.inference.registry.model import Model
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 
@@ -36,13 +42,18 @@ def with_own_declines(
     if not needs_deciding(flow, history):
         return history
     decider = OfflineDecider(project, flow, model) if model else None
-    policy = decider.policy if decider else Policy(project, flow, {})
+    judge = _Judge(project, flow, model)
     size, would_be_good = len(history.events), would_mature(flow, history)
     columns = dict(history.events.columns)
-    columns |= {name: columns[name].copy() for name in (*flow.features, DECIDED) if name in columns}
+    if earlier := [name for name in columns if name.startswith(ALSO_LISTED)]:  # Another policy's.
+        kept = Events(history.events.ids, {n: c for n, c in columns.items() if n not in earlier})
+        columns = dict(Enricher(project, flow, {}).after_windows(kept, {}).columns)
+    computed = [name for name in columns if name in flow.features or name.startswith(LISTED)]
+    columns |= {name: columns[name].copy() for name in (*computed, DECIDED) if name in columns}
     events = Events(history.events.ids, columns)
+    added = AddedEntries(project, flow, columns, columns.get("time", np.zeros(size)))
     of_labels, of_outcomes = _updaters(flow, events, history.related or RelatedHistory())
-    matters = would_be_good | bool(of_outcomes)
+    matters = would_be_good | bool(of_outcomes) | _has_additions(flow, history)
     declined = np.zeros(size, bool)
     declined[history.own_declines] = True
     scores, is_unscored = np.full(size, np.nan), np.ones(size, bool)
@@ -50,7 +61,7 @@ def with_own_declines(
     def outcomes_of(rows: Integers) -> Integers:
         if decider and len(unscored := rows[is_unscored[rows]]):
             scores[unscored], is_unscored[unscored] = decider.scores(events.take(unscored)), False
-        return policy.judge(events.take(rows).columns, scores[rows]).outcomes
+        return judge.outcomes(events.take(rows), scores[rows], rows)
 
     waiting = np.flatnonzero(matters)
     while len(waiting):
@@ -70,9 +81,14 @@ def with_own_declines(
             columns[DECIDED][waiting] = outcomes
             for updater in of_outcomes:
                 is_changed[updater.after(flipped, NO_MARKS)] = True
+        for name, listed in added.columns(judge.additions).items():
+            is_new = differs(columns.get(name, np.full(size, None)), listed)
+            columns[name] = listed
+            is_changed |= is_new
+            is_unscored |= is_new
         changed = np.flatnonzero(is_changed)
         derived = Enricher(project, flow, {}).after_windows(events.take(changed), {})
-        for name in flow.features:
+        for name in computed:
             columns[name][changed] = derived.columns[name]
         waiting = changed[matters[changed]]
     return replace(history, events=events)
@@ -80,7 +96,16 @@ def with_own_declines(
 
 def needs_deciding(flow: Flow, history: LabelledHistory) -> bool:
     """Whether the history's windows depend on decisions that are not on record."""
-    return counts_own_outcomes(flow, history) or bool(would_mature(flow, history).any())
+    if _has_additions(flow, history) or counts_own_outcomes(flow, history):
+        return True
+    return bool(would_mature(flow, history).any())
+
+
+def _has_additions(flow: Flow, history: LabelledHistory) -> bool:
+    """Whether its rules add to a list that it reads, or did when the history was last decided."""
+    return bool(flow.added_lookups) or any(
+        n.startswith(ALSO_LISTED) for n in history.events.columns
+    )
 
 
 def counts_own_outcomes(flow: Flow, history: LabelledHistory) -> bool:
@@ -100,6 +125,31 @@ def would_mature(flow: Flow, history: LabelledHistory) -> Mask:
     versions = history.versions
     found[versions.event[versions.known_us <= mature_us[versions.event]]] = False
     return found
+
+
+class _Judge:
+    """Chooses outcomes by the policy of each event's arm, and keeps what its rules would add."""
+
+    def __init__(self, project: Project, flow: Flow, model: Model | None) -> None:
+        self._project = project
+        self._experiment = running_experiment(project, flow)
+        arms = flow.arms if self._experiment else (flow,)
+        self._arms = [(arm, Policy.of_model(project, arm, model)) for arm in arms]
+        self.additions: dict[int, list[ListAddition]] = {}
+        """By the history's row."""
+
+    def outcomes(self, events: Events, scores: Numbers, rows: Integers) -> Integers:
+        outcomes = np.zeros(len(rows), np.int64)
+        arms = in_treatment(self._experiment, events) if self._experiment else outcomes == 1
+        for row in self.additions.keys() & rows.tolist():
+            del self.additions[row]
+        for arm, (flow, policy) in enumerate(self._arms):
+            if len(own := np.flatnonzero(arms == arm)):
+                result = policy.judge(events.take(own).columns, scores[own])
+                outcomes[own] = result.outcomes
+                wanted = wanted_additions(self._project, flow, result.inputs, result.fired)
+                self.additions |= {int(rows[own[place]]): added for place, added in wanted.items()}
+        return outcomes
 
 
 class _WindowUpdater:
@@ -131,12 +181,12 @@ class _WindowUpdater:
         own = self._inputs.take(rows), marks.of_events(rows, len(times_us)), self._related
         found = series_windows(self._windows, *own)
         asks, rows = asks[rows], rows[asks[rows]]
-        differs = np.zeros(len(rows), bool)
+        is_changed = np.zeros(len(rows), bool)
         for name, values in found.items():
             old, new = self._events.columns[name][rows], values[asks]
-            differs |= (old != new) & ~(np.isnan(old) & np.isnan(new))
+            is_changed |= differs(old, new)
             self._events.columns[name][rows] = new
-        return rows[differs]
+        return rows[is_changed]
 
 
 def _updaters(

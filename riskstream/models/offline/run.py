@@ -106,8 +106,9 @@ class OfflineRun:
         """Each event's decision, by the flow's champion and rules."""
         if not (model := ModelRegistry(self.project, self.flow).champion()):
             note(f"{self.flow.name} has no model yet, so its rules alone decide")
-        events = self._with_features(model).events.take(self._rows_to_give())
-        schema = decision_schema(self.flow.kind == "credit")
+        own = self.project, self.flow, self.history, self.rows, model
+        events = with_features(*own, lists_as_of_events=False).events.take(self._rows_to_give())
+        schema = decision_schema(self.flow)
 
         def tables() -> Generator[pa.Table, None, None]:
             with closing(decide_events(self.project, self.flow, model, events, triton)) as batches:

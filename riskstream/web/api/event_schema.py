@@ -30,7 +30,10 @@ def event_schema(flow: Flow) -> Schema:
     """The JSON Schema of a flow's events, under the producer's own field names."""
     schema: Schema = {"type": "object", "properties": {}}
     example: Schema = {}
+    whole = {o.path for field in flow.fields.values() for o in field.origins if not o.part}
     for field in (flow.message_id, *flow.fields.values()):
+        if field.origins[0].part and field.origins[0].path in whole:
+            continue
         for origin in field.origins:
             if origin.aggregate:
                 _place_array(schema, field, origin)

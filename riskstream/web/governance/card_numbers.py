@@ -5,9 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from riskstream.core.expressions.compiler import compile_expression
-from riskstream.core.expressions.expression import DETAILS, ExpressionError, Kind
+from riskstream.core.expressions.expression import DETAILS, ExpressionError
 from riskstream.core.privacy import has_long_number, hash_card_numbers
-from riskstream.core.project.hashed_lists import uses_of_list
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.fields import calling_code_of
 
@@ -33,22 +32,13 @@ def hash_cards_in_expression(project: Project, flow: Flow, text: str) -> str:
 
 def _with_details_hashed(project: Project, flow: Flow, text: str) -> str:
     """The compiler's own text, if the expression uses a hashed personal detail."""
-    kinds = _kinds(flow)
+    kinds = flow.rule_kinds
     scope = project.scope(kinds, calling_code_of(flow.fields))
     with suppress(ExpressionError):
         expression = compile_expression(text, scope)
         if any(kinds[name] in DETAILS.values() for name in expression.names):
             return expression.text
     return text
-
-
-def _kinds(flow: Flow) -> dict[str, Kind]:
-    return {name: own.kind for name, own in flow.variables.items()} | {"score": Kind.NUMBER}
-
-
-def holds_cards(project: Project, name: str) -> bool:
-    """Whether any expression looks for a card in the list."""
-    return any(kind is Kind.CARD for kind, _ in uses_of_list(project, name))
 
 
 def hash_cards_in_member(project: Project, member: str, is_card: bool) -> str:
@@ -68,5 +58,7 @@ def _read_as_cards(project: Project, flow: Flow, text: str) -> set[str]:
         return card
 
     with suppress(ExpressionError):
-        compile_expression(text, replace(project.scope(_kinds(flow)), lists=lists, hash_card=note))
+        compile_expression(
+            text, replace(project.scope(flow.rule_kinds), lists=lists, hash_card=note)
+        )
     return found

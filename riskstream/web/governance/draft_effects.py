@@ -122,7 +122,8 @@ def _effect(
         ],
     )
     if rule := next((r for r in draft.flow(name).rules if r.name == rule_name), None):
-        holds = rule.when.evaluate({**columns, "score": logged.scores}, size)
+        inputs = Policy(draft, draft.flow(name), {}).inputs(columns, logged.scores)
+        holds = rule.when.evaluate(inputs, size)
         effect.hits, effect.failed = int((holds == 1).sum()), int(np.isnan(holds).sum())
     return effect
 

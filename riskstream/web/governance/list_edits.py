@@ -1,13 +1,13 @@
 """Plans and drafts edits of a list's members, in the project file or in the list's own file."""
 
 from riskstream.core.errors import InputError
-from riskstream.core.project.hashed_lists import member_hider
+from riskstream.core.project.hashed_lists import holds_cards, member_hider
 from riskstream.core.project.loader import parse_project
 from riskstream.core.project.model import Project
 from riskstream.core.project.settings import is_name
 from riskstream.core.project.versions import fingerprint
 from riskstream.web.governance import yaml_splice
-from riskstream.web.governance.card_numbers import hash_cards_in_member, holds_cards
+from riskstream.web.governance.card_numbers import hash_cards_in_member
 from riskstream.web.governance.edits import ListEdit, StaleError, one_line
 from riskstream.web.governance.project_files import (
     FileDraft,

@@ -6,7 +6,7 @@ import threading
 import pytest
 from tritonclient.grpc import InferenceServerClient
 
-from riskstream.decisions.pipeline.canary import canary_draws
+from riskstream.decisions.pipeline.split import canary_draws
 from riskstream.inference.triton.client import served_name
 from tests.support import payments as simple
 from tests.support.shifting_fraud import FLOW, PROJECT, Site, payments

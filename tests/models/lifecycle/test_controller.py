@@ -13,7 +13,7 @@ from riskstream.audit.queries.sampler import DecisionSampler
 from riskstream.core.records import DriftAlert
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.core.times import format_time
-from riskstream.decisions.pipeline.canary import canary_draws
+from riskstream.decisions.pipeline.split import canary_draws
 from riskstream.models.lifecycle.challenger_stats import chance_worse
 from riskstream.models.lifecycle.controller import ControllerState, RolloutController
 from riskstream.models.lifecycle.status import DriftStatus, why_unknown

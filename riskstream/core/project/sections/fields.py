@@ -34,6 +34,8 @@ ROLE_TYPES: dict[str, FieldType] = {
 """Any other role is an entity."""
 HINDSIGHT_ROLES = ("label", "label_time", "outcome")
 """Known only after the decision: read from history files, never from an event."""
+PART_KINDS = dict.fromkeys(("first_6", "first_8", "last_4"), Kind.CARD) | {"domain": Kind.EMAIL}
+"""What a field's `part` can take, and of which hashed kind of value."""
 DEFAULT_BAD = ("1", "true", "yes", "y", "t", "bad", "fraud", "default", "chargeback")
 DEFAULT_GOOD = ("0", "false", "no", "n", "f", "good", "legit", "legitimate", "genuine")
 DEFAULT_DECLINED = ("decline", "declined", "deny", "denied", "reject", "rejected", "blocked")
@@ -68,12 +70,18 @@ def _read_field(name: str, entry: Setting, secrets: Set[str]) -> Field:
         return Field(
             name, entry.choice(FIELD_KINDS), (plain_origin(name, entry.choice(FIELD_KINDS)),)
         )
-    entry.only("type", "from", "required", "description", "special", *arrays.KEYS)
+    entry.only("type", "from", "required", "description", "special", "part", *arrays.KEYS)
     type_ = entry["type"].choice(FIELD_KINDS)
     origins: tuple[FieldOrigin, ...] = (plain_origin(name, type_),)
     if entry["from"]:
         origins = read_origins(entry["from"], type_, secrets, allows_arrays=True)
     origins = arrays.with_aggregate(entry, type_, origins, secrets)
+    if part := entry["part"]:
+        if type_ not in ("category", "entity") or not entry["from"] or entry["agg"]:
+            part.fail(
+                "it needs the type category or entity, and 'from' with the whole value's path"
+            )
+        origins = tuple(replace(origin, part=part.choice(PART_KINDS)) for origin in origins)
     required = entry["required"].flag()
     description = entry["description"].optional_text()
     special = _read_special(entry["special"], type_)
@@ -129,9 +137,12 @@ def check_no_leak(flow: Setting, fields: dict[str, Field], hindsight: list[Field
     for field in fields.values():
         for origin in field.origins:
             owner = guarded.get(origin.path, field)
-            if owner is not field and not (owner.kind.is_hashed and owner.kind is field.kind):
-                entry = flow["roles"][field.name] or flow["fields"][field.name]
+            kind = PART_KINDS[origin.part] if origin.part else field.kind
+            entry = flow["roles"][field.name] or flow["fields"][field.name]
+            if owner is not field and not (owner.kind.is_hashed and owner.kind is kind):
                 entry.fail(f"'{origin.path}' holds the {owner.name}, so nothing else may read it")
+            if kind is Kind.CARD and origin.part and owner is field:
+                entry.fail(f"no card is read from '{origin.path}'; give 'from' the card's own path")
             if origin.aggregate:
                 _check_items_do_not_leak(flow["fields"][field.name], origin, guarded)
 

@@ -1,15 +1,19 @@
 """The `tests` section of a flow: example events, and the outcomes that they must get."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from riskstream.core.decision_tables.table import LOAN_TERMS, THRESHOLDS
 from riskstream.core.errors import suggest
 from riskstream.core.paths import WILDCARD, is_within, overlap
+from riskstream.core.project.model import Flow
+from riskstream.core.project.sections.outputs import read_setting
 from riskstream.core.project.settings import Setting
-from riskstream.core.records import OUTCOMES, Outcome
+from riskstream.core.records import OUTCOMES, Outcome, Value
 
-KEYS = ("name", "event", "features", "score", "outcome")
+KEYS = ("name", "event", "features", "score", "listed", "arm", "outcome", "outputs", "fired")
+_ARMS = ("control", "treatment")
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,16 @@ class FlowTest:
     features: Mapping[str, str | None]
     score: float | None
     outcome: Outcome
+    listed: frozenset[str] = frozenset()
+    """The tests against managed lists that are taken to hold. The lists themselves are not read."""
+    arms: tuple[str, ...] = _ARMS
+    outputs: Mapping[str, Value] = field(default_factory=dict)
+    fired: tuple[str, ...] = ()
+    """Rules that must be among those that fire."""
 
 
 def read_flow_tests(
-    setting: Setting, paths: Collection[str], features: Collection[str]
+    setting: Setting, paths: Collection[str], flow: Flow, managed: Collection[str]
 ) -> tuple[FlowTest, ...]:
     """`paths` are the fields' names and all that is read of an event."""
     tests: dict[str, FlowTest] = {}
@@ -33,15 +43,31 @@ def read_flow_tests(
         name = entry.only(*KEYS)["name"].text()
         if name in tests:
             entry["name"].fail("there is already a test of this name")
-        given = entry["features"].only(*features).entries()
+        given = entry["features"].only(*flow.features).entries()
+        outputs = entry["outputs"].only(*flow.outputs, *THRESHOLDS, *LOAN_TERMS).entries()
+        if entry["arm"] and entry["arm"].choice(_ARMS) == "treatment" and not flow.experiment:
+            entry["arm"].fail("the flow has no experiment")
         tests[name] = FlowTest(
             name,
             _read_event(entry["event"], paths, ""),
             {feature: value.optional_text() for feature, value in given.items()},
             entry["score"].number(0, 1) if entry["score"] else None,
             entry["outcome"].choice(OUTCOMES),
+            frozenset(text for item in entry["listed"] for text in _listed(item, flow, managed)),
+            (entry["arm"].choice(_ARMS),) if entry["arm"] else _ARMS,
+            {n: read_setting(own, n, flow.outputs) if own else None for n, own in outputs.items()},
+            tuple(entry["fired"].texts()),
         )
     return tuple(tests.values())
+
+
+def _listed(item: Setting, flow: Flow, managed: Collection[str]) -> list[str]:
+    """The tests that an item names: one such as `payee in mules`, or all those of a list."""
+    name = item.text().rpartition(" in ")[2]
+    if name not in managed:
+        item.fail(f"there is no managed list '{name}'{suggest(name, managed)}")
+    lookups = (own for arm in flow.arms for own in arm.lookups if own.list_name == name)
+    return [own.text for own in lookups if item.text() in (name, own.text)]
 
 
 def _read_event(setting: Setting, paths: Collection[str], above: str) -> dict[str, Any]:

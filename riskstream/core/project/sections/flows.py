@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
@@ -9,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import structs
 
 from riskstream.core.expressions.expression import Kind
-from riskstream.core.privacy import mask_long_numbers
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.lineage import dependents, loan_inputs
 from riskstream.core.project.model import (
     STANDARD_FLOWS,
@@ -26,6 +27,7 @@ from riskstream.core.project.model import (
 from riskstream.core.project.model_settings.section import KEYS as MODEL_KEYS
 from riskstream.core.project.model_settings.section import read_model_settings
 from riskstream.core.project.sections import lifecycle
+from riskstream.core.project.sections.decision_tables import TableReader
 from riskstream.core.project.sections.drift import read_drift
 from riskstream.core.project.sections.evidence import (
     kept_from_models,
@@ -33,6 +35,7 @@ from riskstream.core.project.sections.evidence import (
     referral_rules,
 )
 from riskstream.core.project.sections.evidence_graph import graph_outputs
+from riskstream.core.project.sections.experiment import read_experiment
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.sections.fields import (
     HINDSIGHT_ROLES,
@@ -50,9 +53,12 @@ from riskstream.core.project.sections.lending import (
     read_scorecard,
     read_wordings,
 )
+from riskstream.core.project.sections.list_uses import check_lookups, with_groups
 from riskstream.core.project.sections.notice import read_notice
 from riskstream.core.project.sections.origins import check_path
+from riskstream.core.project.sections.outputs import read_outputs
 from riskstream.core.project.sections.protected import is_protected_name
+from riskstream.core.project.sections.rules import read_rules
 from riskstream.core.project.sections.source_conditions import with_source_conditions
 from riskstream.core.project.sections.windows import WindowReader, WindowSource
 from riskstream.core.project.settings import Setting
@@ -62,6 +68,7 @@ from riskstream.core.times import now_us, parse_moment
 CREDIT_KEYS = ("protected", "scorecard", "reasons", "pricing", "notice")
 POLICY_KEYS = (
     *("mode", "deadline", "fallback", "model", "thresholds", "rules", "tests"),
+    *("outputs", "decision_tables", "experiment"),
     *("drift", "retraining", "rollout", "exploration"),
     *CREDIT_KEYS,
 )
@@ -124,6 +131,25 @@ def read_flow(
     is_stream: bool = False,
 ) -> Flow:
     """`source_of` looks up what a window's `from` names."""
+    read = partial(_read_flow, name, project=project, source_of=source_of, is_stream=is_stream)
+    flow = read(setting)
+    if experiment := read_experiment(setting, flow, read):
+        files = tuple({*flow.table_files, *experiment.flow.table_files})
+        flow = replace(flow, experiment=experiment, table_files=tuple(sorted(files)))
+    check_lookups(setting, project, flow)
+    paths = _paths_of(flow)
+    tests = read_flow_tests(setting["tests"], paths, flow, managed_lists(project.typed_lists))
+    return replace(flow, fields=with_groups(flow), tests=tests)
+
+
+def _read_flow(
+    name: str,
+    setting: Setting,
+    project: Project,
+    source_of: Callable[[Setting], WindowSource],
+    is_stream: bool,
+) -> Flow:
+    """A flow without its experiment and its tests."""
     # 1. What is read from each event.
     kind, secrets, identity, fields, reader = read_variables(name, setting, project, is_stream)
     mode: Mode = setting["mode"].choice(get_args(Mode), "live")
@@ -139,8 +165,11 @@ def read_flow(
 
     # 3. The rules, and what the model may use.
     kinds = reader.kinds
-    rules = _read_rules(setting["rules"], reader)
     lending = _read_lending(setting, kind, reader, graph_outputs(evidence))
+    outputs = read_outputs(setting["outputs"], kinds)
+    table_reader = TableReader(reader, outputs, bool(lending and lending.pricing))
+    tables = table_reader.read(setting["decision_tables"])
+    rules = read_rules(setting["rules"], reader, outputs, tables)
     protected = []
     if lending:
         listed = {item.choice(reader.variables) for item in setting["protected"]}
@@ -187,10 +216,13 @@ def read_flow(
         lending=lending,
         loan_inputs=loan_inputs(fields, reader.features, pricing.term) if pricing else None,
         notice=read_notice(setting["notice"], kinds),
-        tests=read_flow_tests(setting["tests"], _paths_of(fields, identity), reader.features),
+        tests=(),
         model_on_missing=_read_outcome(setting["model"]["on_missing"]),
         thresholds=_read_thresholds(setting["thresholds"]),
         rules=rules,
+        outputs=outputs,
+        decision_tables=tables,
+        table_files=tuple(table_reader.files),
         drift=read_drift(setting["drift"], reader.variables, project.zone),
         retraining=lifecycle.read_retraining(setting["retraining"], is_credit),
         rollout=lifecycle.read_rollout_settings(setting["rollout"], is_credit),
@@ -199,9 +231,9 @@ def read_flow(
     )
 
 
-def _paths_of(fields: dict[str, Field], identity: Field | None) -> set[str]:
+def _paths_of(flow: Flow) -> set[str]:
     """The fields' names, and every path that is read for them."""
-    own = [*fields.values(), *filter(None, [identity])]
+    own = [*flow.fields.values(), *filter(None, [flow.id])]
     return {text for f in own for origin in f.origins for text in (f.name, *origin.paths)}
 
 
@@ -311,24 +343,3 @@ def _read_thresholds(setting: Setting) -> dict[Outcome, float | Literal["auto"]]
         if high < low:
             setting[severe].fail(f"it must not be below the {milder} threshold")
     return thresholds
-
-
-def _read_rules(setting: Setting, reader: FeatureReader) -> tuple[Rule, ...]:
-    rules: dict[str, Rule] = {}
-    for entry in setting:
-        entry.only("name", "when", "then", "on_missing", "reason", "customer_safe", "mode", "kind")
-        name = entry["name"].check_slug(entry["name"].text())
-        if name in rules:
-            entry["name"].fail(f"there is already a rule named '{name}'")
-        when = reader.compile(entry["when"], Kind.TRUTH, score=Kind.NUMBER)
-        customer_safe = entry["customer_safe"].flag()
-        if customer_safe and not entry["reason"]:
-            entry["customer_safe"].fail("write the 'reason' that the customer may see")
-        reason = entry["reason"].optional_text() or f"Rule {name}: {mask_long_numbers(when.text)}"
-        then = entry["then"].choice(OUTCOMES)
-        mode = entry["mode"].choice(get_args(Mode), "live")
-        on_missing = _read_outcome(entry["on_missing"])
-        if on_missing and then == "approve":
-            entry["on_missing"].fail("an approve rule that cannot be checked just does not fire")
-        rules[name] = Rule(name, when, then, reason, customer_safe, mode == "shadow", on_missing)
-    return tuple(rules.values())

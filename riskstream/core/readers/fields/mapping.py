@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from riskstream.core.columns import Column, Columns, Mask, Numbers, is_missing, texts
+from riskstream.core.expressions.list_tests import GROUP
 from riskstream.core.privacy import has_long_number, hash_own_card
 from riskstream.core.project.model import Field, FieldOrigin, Flow, Project
 from riskstream.core.project.sections.origins import looks_of
 from riskstream.core.readers.fields.arrays import ArrayItems
 from riskstream.core.readers.fields.moments import DateAndClock
+from riskstream.core.readers.fields.parts import group_of, part_of
 from riskstream.core.readers.fields.typed_columns import read_column
 from riskstream.core.readers.fields.values import UnreadableError, read_text
 from riskstream.core.records import Fault
@@ -117,7 +119,18 @@ def map_fields(
         if field.type == "time":
             _check_times(column, field, mapped)
         mapped.columns[field.name] = column
+        if field.keeps_group:
+            mapped.columns[GROUP + field.name] = _groups(documents, field)
     return mapped
+
+
+def _groups(documents: Sequence[Document], field: Field) -> Column:
+    """What a list's patterns need of each card or address, taken before it is hashed."""
+    values = [None] * len(documents)
+    for origin in field.origins:
+        values = [a or b for a, b in zip(values, values_at(documents, origin.path), strict=True)]
+    kind = field.kind.name.lower()
+    return texts([group_of(kind, value) for value in values])
 
 
 def _read_field(
@@ -187,6 +200,8 @@ def _read_origin(
     An amount with no `unit` may carry its event's currency sign.
     """
     values = values_at(documents, origin.path)
+    if origin.part:
+        return texts([part_of(origin.part, value) for value in values]), {}
     paired = values
     if origin.time_of_day:
         paired = list(map(DateAndClock, values, values_at(documents, origin.time_of_day)))

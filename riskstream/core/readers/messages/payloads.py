@@ -116,7 +116,7 @@ def _shown(origin: FieldOrigin) -> tuple[str, ...]:
     personal.
     """
     if not origin.aggregate:
-        return origin.paths
+        return () if origin.part else origin.paths
     is_test = origin.aggregate.function == "any" and origin.aggregate.where
     return () if origin.aggregate.function == "count" or is_test else (origin.path,)
 
