@@ -1,5 +1,7 @@
 """A bounded `TuningSample` of a flow's archived decisions, with the features on record."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from riskstream.audit.columns import LoggedDecisions, label_versions
@@ -21,6 +23,7 @@ def archived_sample(project: Project, flow: Flow, needs_scores: bool) -> TuningS
 
     The champion scores them again, as an earlier model may have decided some. None is trained.
     """
+    flow = replace(flow, experiment=None)
     champion = ModelRegistry(project, flow).champion()
     if needs_scores and not champion:
         raise InputError(f"{flow.name} has no model, so it has no scores to cut; train one first")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from riskstream.core.project.model import Flow
 from riskstream.models.tuning.numbers import percent
 from riskstream.models.tuning.report import CutOffs, ThresholdsReport
 from riskstream.models.tuning.sample import LEAST_EVENTS, LEAST_PER_CLASS, TuningSample
 from riskstream.models.tuning.segments import MOST_SEGMENTS
 from riskstream.models.tuning.targets import Target
+from riskstream.models.tuning.variants import is_wholly_replaced, tuned_columns
 
 
 def notes_on(report: ThresholdsReport, sample: TuningSample) -> list[str]:
@@ -40,7 +42,8 @@ def notes_on(report: ThresholdsReport, sample: TuningSample) -> list[str]:
 
 
 def warnings_about(report: ThresholdsReport, sample: TuningSample) -> Iterator[str]:
-    """Where the target is missed, and where the figures rest on events with no label."""
+    """What is replaced, where the target is missed, and what rests on events with no label."""
+    yield from _replaced_tables(sample.flow)
     own_rows = [own for own in report.segments if not own.is_fallback]
     for own in own_rows or [report.overall]:
         where = f"where {report.target.by} is {own.segment}, " if own_rows else ""
@@ -51,6 +54,17 @@ def warnings_about(report: ThresholdsReport, sample: TuningSample) -> Iterator[s
     if not report.checked_on.bad or not report.checked_on.good:
         yield "the events to check on lack bad or good labels, so no bad rate or cost is checked"
     yield from _unknown_declines(report, sample)
+
+
+def _replaced_tables(flow: Flow) -> Iterator[str]:
+    for table in flow.decision_tables:
+        if is_wholly_replaced(flow, table):
+            yield f"this replaces the decision table {table.name}; remove it, or it overrides these"
+        elif columns := " and ".join(tuned_columns(table)):
+            yield (
+                f"this replaces what the decision table {table.name} sets for {columns}; remove "
+                "that from its rows, and keep the rest"
+            )
 
 
 def _out_of_reach(own: CutOffs, target: Target) -> Iterator[str]:

@@ -19,8 +19,8 @@ from riskstream.decisions.policy import CHALLENGE, REVIEW
 from riskstream.models.tuning.effects import costs_of
 from riskstream.models.tuning.numbers import roundest_between
 from riskstream.models.tuning.sample import TuningSample
-from riskstream.models.tuning.segments import with_thresholds
 from riskstream.models.tuning.targets import Target
+from riskstream.models.tuning.variants import with_thresholds
 
 _EVEN_STEPS, _TOP_STEPS = 500, 300
 """The candidates are so many even quantiles of the scores, and more towards the highest."""

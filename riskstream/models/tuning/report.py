@@ -75,6 +75,8 @@ class ThresholdsReport(Struct):
     chosen_on: PeriodSummary
     checked_on: PeriodSummary
     thresholds_in_use: dict[Outcome, float]
+    replaced_tables: list[str]
+    """The decision tables that set a review or a decline threshold today."""
     overall: CutOffs
     """With segments, its thresholds are the fallback, and its effects those of the whole table."""
     segments: list[CutOffs]

@@ -24,10 +24,11 @@ _COST = f"Cost of {COSTED_EVENTS:,} events"
 def thresholds_summary(report: ThresholdsReport) -> str:
     own_rows = sum(not own.is_fallback for own in report.segments)
     table = f", and others for {own_rows} segment(s) by {report.target.by}" if own_rows else ""
+    others = "".join(f", and those of the table {name}" for name in report.replaced_tables)
     return (
         f"For {report.flow}, with the scores of {report.model}: "
         f"{_thresholds(report.overall.thresholds)}{table}. "
-        f"Today: {_thresholds(report.thresholds_in_use)}."
+        f"Today: {_thresholds(report.thresholds_in_use)}{others}."
     )
 
 

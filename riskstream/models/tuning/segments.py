@@ -1,35 +1,32 @@
-"""Segments that get thresholds of their own, and the flow as it would be with those."""
+"""Segments that get thresholds of their own, and what they may be made by."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from riskstream.core.columns import Column, Mask, Numbers, is_missing
+from riskstream.core.decision_tables.table import THRESHOLDS
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.privacy import has_long_number
 from riskstream.core.project.lineage import dependents
 from riskstream.core.project.model import Flow
 from riskstream.core.project.sections.protected import is_protected_name
-from riskstream.core.records import Outcome
+from riskstream.core.readers.fields.values import MAX_TEXT_LENGTH, read_text
 from riskstream.models.tuning.numbers import plain, significant
 
 MOST_SEGMENTS = 30
-_FEW_NUMBERS = 8
-
-Cell = str | bool | list[str]
-"""What a row of a decision table tests. A list holds literal values."""
+_FEW_NUMBERS, _MOST_DIGITS = 8, 10
 
 
 class Segment(NamedTuple):
     """The events with one value of a variable, or with a number in one band."""
 
     name: str
-    cell: Cell
+    cell: str | list[str]
+    """As a decision table has it. A list holds literal values."""
     members: Mask
 
 
@@ -60,6 +57,8 @@ def _objection(flow: Flow, name: str, protected: set[str]) -> str | None:
         return "it is a protected attribute, or is computed from one"
     if kind.is_hashed:
         return f"it is {kind.value}, which is kept only as a hash"
+    if name in THRESHOLDS:
+        return "a decision table would take its name for a threshold's"
     return "it is a time" if kind is Kind.TIME else None
 
 
@@ -70,12 +69,18 @@ def segments_of(kind: Kind, column: Column, earlier: Mask) -> list[Segment]:
     if kind is Kind.NUMBER:
         segments = _bands(column, seen)
     elif kind is Kind.TRUTH:
-        segments = [Segment(str(v).lower(), v, column == v) for v in (True, False)]
+        segments = [Segment("true", "true", column == 1), Segment("false", "false", column == 0)]
     else:
         values = (value for value, _ in Counter(seen.tolist()).most_common(MOST_SEGMENTS))
-        segments = [Segment(v, [v], column == v) for v in values if not has_long_number([v])]
+        segments = [Segment(v, [v], column == v) for v in values if _can_be_written(v)]
     segments.append(Segment("(missing)", "missing", missing))
     return [segment for segment in segments if segment.members[earlier].any()]
+
+
+def _can_be_written(value: str) -> bool:
+    """Whether a table would read it back as it is, and it cannot be a card number."""
+    is_readable = len(value) <= MAX_TEXT_LENGTH and read_text(value) == value
+    return is_readable and not has_long_number([value])
 
 
 def _bands(column: Numbers, seen: Numbers) -> list[Segment]:
@@ -83,6 +88,8 @@ def _bands(column: Numbers, seen: Numbers) -> list[Segment]:
     bounds = np.unique(seen)
     if len(bounds) > _FEW_NUMBERS:
         bounds = significant(np.quantile(seen, [0.25, 0.5, 0.75]), 2)
+    else:
+        bounds = significant(bounds, _MOST_DIGITS)
     bands = []
     for low, high in pairwise([-np.inf, *bounds[bounds > seen.min(initial=np.inf)], np.inf]):
         sides = [(">=", low), ("<", high)]
@@ -90,8 +97,3 @@ def _bands(column: Numbers, seen: Numbers) -> list[Segment]:
         if text:
             bands.append(Segment(text, text, (column >= low) & (column < high)))
     return bands
-
-
-def with_thresholds(flow: Flow, thresholds: Mapping[Outcome, float]) -> Flow:
-    """The flow with these thresholds for every event."""
-    return replace(flow, thresholds=thresholds)

@@ -79,8 +79,7 @@ def suggest_rules(sample: TuningSample, least_precision: float) -> SuggestionsRe
 
 
 def _condition(sample: TuningSample, text: str) -> Expression:
-    kinds = {name: variable.kind for name, variable in sample.flow.variables.items()}
-    return compile_expression(text, sample.data.project.scope(kinds), Kind.TRUTH)
+    return compile_expression(text, sample.data.project.scope(sample.flow.rule_kinds), Kind.TRUTH)
 
 
 def _can_be_reviewed(sample: TuningSample) -> Mask:

@@ -20,10 +20,10 @@ from riskstream.models.tuning.segments import (
     Segment,
     check_segmenting,
     segments_of,
-    with_thresholds,
 )
 from riskstream.models.tuning.targets import Target
-from riskstream.models.tuning.yaml_text import TABLE, table_yaml, thresholds_yaml
+from riskstream.models.tuning.variants import table_of, tuned_columns, with_thresholds
+from riskstream.models.tuning.yaml_text import table_yaml, thresholds_yaml
 
 _CHOSEN_ON = 0.6
 
@@ -53,13 +53,11 @@ def find_thresholds(sample: TuningSample, target: Target) -> ThresholdsReport:
     rows = [(s.cell, own.thresholds) for s, own in zip(segments, choices, strict=True) if own]
     # 2. Write them down, and let the real policy decide with them.
     text = thresholds_yaml(overall.thresholds)
+    table = None
     if target.by and rows:
-        text += table_yaml(TABLE, target.by, rows, "challenge" in tuner.in_use)
-    proposed = sample.outcomes(with_thresholds(flow, overall.thresholds))
-    for segment, own in zip(segments, choices, strict=True):
-        if own:
-            outcomes = sample.outcomes(with_thresholds(flow, own.thresholds))
-            proposed = np.where(segment.members, outcomes, proposed)
+        table = table_of(flow, target.by, rows)
+        text += table_yaml(table.name, target.by, rows)
+    proposed = sample.outcomes(with_thresholds(flow, overall.thresholds, table))
     # 3. Measure.
     states = sample.states()
     report = ThresholdsReport(
@@ -69,6 +67,7 @@ def find_thresholds(sample: TuningSample, target: Target) -> ThresholdsReport:
         chosen_on=sample.summary(tuner.earlier, states),
         checked_on=sample.summary(~tuner.earlier, states),
         thresholds_in_use=dict(tuner.in_use),
+        replaced_tables=[own.name for own in flow.decision_tables if tuned_columns(own)],
         overall=tuner.measure(None, everyone, overall, proposed, is_fallback=False),
         segments=[
             tuner.measure(s.name, s.members, own or overall, proposed, is_fallback=not own)

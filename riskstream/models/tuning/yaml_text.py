@@ -8,18 +8,15 @@ import yaml
 from riskstream.core.records import Outcome
 from riskstream.models.tuning.numbers import plain
 from riskstream.models.tuning.report import SuggestedRule
-from riskstream.models.tuning.segments import Cell
-
-TABLE = "cut_offs"
-
-Row = tuple[Cell, Mapping[Outcome, float]]
+from riskstream.models.tuning.variants import TUNED, SegmentRow
 
 
 def thresholds_yaml(thresholds: Mapping[Outcome, float]) -> str:
-    return f"thresholds: {{{_cut_offs(thresholds, 'challenge' in thresholds)}}}\n"
+    outcomes = [*(own for own in thresholds if own not in TUNED), *TUNED]
+    return f"thresholds: {{{_cut_offs(thresholds, outcomes)}}}\n"
 
 
-def table_yaml(name: str, by: str, rows: Sequence[Row], has_challenge: bool) -> str:
+def table_yaml(name: str, by: str, rows: Sequence[SegmentRow]) -> str:
     """A decision table that sets the thresholds by one variable. Other events get the flow's."""
     key = _inline(by)
     lines = [
@@ -27,7 +24,7 @@ def table_yaml(name: str, by: str, rows: Sequence[Row], has_challenge: bool) -> 
         f"  {name}:",
         f"    inputs: [{key}]",
         "    rows:",
-        *(f"      - {{{key}: {_inline(c)}, {_cut_offs(own, has_challenge)}}}" for c, own in rows),
+        *(f"      - {{{key}: {_inline(c)}, {_cut_offs(own, TUNED)}}}" for c, own in rows),
         "    otherwise: usual",
     ]
     return "".join(f"{line}\n" for line in lines)
@@ -45,14 +42,13 @@ def rules_yaml(rules: Sequence[SuggestedRule]) -> str:
     return "rules:\n" + "".join(f"  {line}\n" for line in lines)
 
 
-def _cut_offs(thresholds: Mapping[Outcome, float], has_challenge: bool) -> str:
-    outcomes: tuple[Outcome, ...] = ("challenge", "review", "decline")
+def _cut_offs(thresholds: Mapping[Outcome, float], outcomes: Sequence[Outcome]) -> str:
     return ", ".join(
         f"{outcome}: {plain(thresholds[outcome]) if outcome in thresholds else 'off'}"
-        for outcome in (outcomes if has_challenge else outcomes[1:])
+        for outcome in outcomes
     )
 
 
-def _inline(value: Cell) -> str:
+def _inline(value: str | list[str]) -> str:
     """The value as it can stand between braces, quoted and escaped where it must be."""
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]

@@ -41,7 +41,8 @@ def column(name):
         ("--approval-rate", "90%", "--review-load", "4%"),
         ("--bad-rate", "0.04"),
         ("--review-load", "40/day"),
-        (*COSTS, "--review-load", "5%"),
+        (*COSTS, "--review-load", "5%", "--by", "amount"),
+        ("--approval-rate", "85%", "--by", "channel"),
     ],
 )
 def test_the_stated_result_is_what_the_real_policy_gives(folder, options):
@@ -113,6 +114,31 @@ def test_each_segment_reaches_the_target_and_a_small_one_falls_back(folder):
     assert any(note.endswith("choose on: atm.") for note in report["notes"])
     for name in ("web", "pos, fast", "(missing)"):
         assert 0.85 <= values(segments[name]["earlier"]["proposed"])[0] < 0.856
+
+
+def test_a_table_that_sets_thresholds_counts_for_today_and_is_said_to_be_replaced(folder):
+    table = """thresholds: {challenge: 0.05, decline: 0.9}
+outputs: {queue: category}
+decision_tables:
+  cut_offs:
+    inputs: [channel]
+    rows: [{channel: web, decline: 0.1, queue: online}]
+    otherwise: usual
+"""
+    write_rows(folder / "new.jsonl", ROWS)
+    passed = np.isin(real_outcomes(folder, table), ("approve", "challenge"))
+    report = tuned(folder, "--approval-rate", "90%", "--by", "channel")
+    size = report["chosen_on"]["events"]
+    assert "replaces what the decision table cut_offs sets for decline" in report["warnings"][0]
+    effects = report["overall"]["earlier"]
+    assert values(effects["today"])[0] == pytest.approx(passed[:size].mean(), abs=1e-6)
+
+    kept = table.partition("\n")[2].replace("decline: 0.1, ", "")
+    pasted = report["yaml"].replace("decision_tables:\n", kept)
+    assert pasted.startswith("thresholds: {challenge: 0.05, ")
+    passed = np.isin(real_outcomes(folder, pasted), ("approve", "challenge"))
+    assert values(effects["proposed"])[0] == pytest.approx(passed[:size].mean(), abs=1e-6)
+    assert passed[:size].mean() == pytest.approx(0.9, abs=0.005)
 
 
 def test_declined_events_with_no_label_are_not_good_and_are_warned_of(folder):
