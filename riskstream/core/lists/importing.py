@@ -50,7 +50,7 @@ class EntryFile:
                     raise InputError(row)
                 yield from self._entries_of(row)
                 count += 1
-            except (InputError, UnreadableError) as error:
+            except InputError as error:
                 wrong += 1
                 problems += [f"line {line}: {error}"] * (wrong <= _MOST_SHOWN)
         if problems:
@@ -72,7 +72,11 @@ class EntryFile:
         )
 
     def _time(self, cell: Any, default: int | None) -> int | None:
-        moment = read_time(cell, None, self.zone, False) if cell not in (None, "") else None
+        try:
+            moment = read_time(cell, None, self.zone, False) if cell not in (None, "") else None
+        except UnreadableError:
+            problem = f"'{str(cell)[:40]}' is not a time like 2025-03-01 or 2025-03-01T14:30:00Z"
+            raise InputError(problem) from None
         return default if moment is None or moment != moment else int(moment)
 
     @property
@@ -102,7 +106,7 @@ class EntryFile:
         try:
             with self.file.open("rb", buffering=0) as raw:
                 for number, line in enumerate(text_lines(self.file, raw), 1):
-                    text = line.strip()
+                    text = line.strip().rstrip(",;").rstrip()
                     if len(text) > 1 and text[0] == text[-1] == '"' and text.count('"') == 2:
                         text = text[1:-1]
                     if text and text[0] != "#":

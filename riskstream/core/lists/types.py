@@ -132,7 +132,7 @@ class CardType(ListType):
         if not has_letters and len(digits) in _CARD_DIGITS:
             if self.hash_card(text) != self.hash_card(digits):
                 raise ValueError(f"its digits are not grouped as a card's are{unless_token}")
-        elif re.search(r"[\s,;|]", text):
+        elif re.search(r"[\s,;|]", text) or not re.search(r"[\d_-]", text):
             raise ValueError(f"it is not one card number, and nothing else{unless_token}")
         elif re.fullmatch(r"[2-6]([0-9]{5}|[0-9]{7})", text):
             raise ValueError(f"for all the cards that begin so, write {text}*{unless_token}")

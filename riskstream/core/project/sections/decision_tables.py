@@ -139,7 +139,7 @@ class TableReader:
         for name, text in cells.items():
             if name not in (*self._known, _NOTE):
                 advice = "list it under 'inputs'" if name in self.variables.variables else ""
-                hint = f"; {advice}" if advice else suggest(name, [*inputs, *self._known])
+                hint = f"; {advice}" if advice else suggest(name, [*inputs, *self._known, _NOTE])
                 fail(f"'{name}' is neither an input nor one of the flow's 'outputs'{hint}")
             if name in LOAN_TERMS and not self.has_pricing:
                 fail(
@@ -187,7 +187,7 @@ class TableReader:
         if absent := [name for name in inputs if name not in (*header, *spelled.values())]:
             setting.fail(f"{file.name} has no column '{absent[0]}'{suggest(absent[0], header)}")
         for line, document in zip(chunk.lines, chunk.documents, strict=True):
-            cells = {spelled.get(n, n): "" if v is None else str(v) for n, v in document.items()}
+            cells = {spelled.get(n, n): str(v) for n, v in document.items() if v not in (None, "")}
             yield _WrittenRow(cells, partial(fail, line), f"line {line}")
 
 
