@@ -10,7 +10,7 @@ import msgspec
 from riskstream.core.expressions.compiler import compile_expression
 from riskstream.core.expressions.expression import Expression, ExpressionError, Kind
 from riskstream.core.expressions.list_tests import read_members
-from riskstream.core.privacy import has_long_number, hash_card_numbers
+from riskstream.core.privacy import KEYED_HASH, has_long_number, hash_card_numbers
 from riskstream.core.project.hashed_lists import hidden_members, list_readers
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.features import stable_hash
@@ -149,7 +149,8 @@ def _card_tokens(project: Project, flow: Flow) -> dict[str, str]:
     # Long numbers are left out, as a stored list has them hashed. That also spares most of the
     # work.
     short = {
-        n: frozenset(m for m in own if not _is_long_number(m)) for n, own in scope.lists.items()
+        name: frozenset(filter(None, read_members(own, _if_token, (name, "tokens")).values()))
+        for name, own in scope.lists.items()
     }
     scope = replace(scope, lists=short, hash_card=note)
     for rule in flow.rules:
@@ -159,8 +160,8 @@ def _card_tokens(project: Project, flow: Flow) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def _is_long_number(member: str) -> bool:
-    return member.startswith("card_") or (len(member) >= 12 and member.isdigit())
+def _if_token(member: str) -> str:
+    return "" if KEYED_HASH.fullmatch(member) or has_long_number([member]) else member
 
 
 def _readers(flow: Flow) -> Iterator[tuple[str, Expression]]:

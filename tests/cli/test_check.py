@@ -92,6 +92,7 @@ def test_a_condition_with_only_one_result_is_found(tmp_path, when, words):
         ("card == '411111*'", "a", "pattern", "a pattern"),
         ("card in members", "4111111111111111 5555555555554444", "pattern", "more than a card"),
         ("card in members", "'411111'", "pattern", "a card prefix"),
+        ("lower(channel) in members", "direct, Broker", "constant", "write 'broker'"),
         ("card in members", "", "empty_list", "is empty"),
         ("channel == 'Broker'", "a", "unseen_value", "did you mean 'broker'?"),
         ("channel not in ['direct', 'borker']", "a", "unseen_value", "never 'borker' in in.csv"),

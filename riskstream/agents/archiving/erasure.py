@@ -17,6 +17,8 @@ from riskstream.audit.labels.verdicts import case_id
 from riskstream.audit.log import AuditLog, read_audit
 from riskstream.core.addresses import service_address
 from riskstream.core.errors import InputError, RiskstreamError
+from riskstream.core.lists.editing import ListEditor
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.lineage import dependents
 from riskstream.core.project.lost_keys import GivenUpKeys
 from riskstream.core.project.model import Flow, Project
@@ -212,3 +214,10 @@ def _left_in_project(project: Project, entity: EntityQuery) -> Iterator[str]:
         stored = {as_stored(own, member, project.hash_card) for own in fields for member in members}
         if stored & entity.values:
             yield f"The list '{name}', which names it, with its stored policies and its changes."
+    for name in managed_lists(project.typed_lists):
+        editor = ListEditor(project, name)
+        if editor.history({key for own in entity.values if (key := editor.list.type.key_of(own))}):
+            yield (
+                f"The list '{name}', which names it. Run: riskstream lists remove {name} VALUE "
+                "--erase"
+            )

@@ -28,6 +28,8 @@ def reduce_footprint() -> None:
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))
     sys.meta_path.insert(0, _ImportBlocker())
+    # A batch lets go of the interpreter many times, and a reload's thread keeps it this long.
+    sys.setswitchinterval(0.0005)
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # Also for Faust's threads.
 
 

@@ -81,9 +81,11 @@ def read_members(
     if len(members) < _WORTH_KEEPING:
         return {member: read(member) for member in members}
     before, known = _kept.get(purpose, (frozenset[str](), {}))
-    if before is not members and before != members:
-        known = {**known, **{member: read(member) for member in members - before}}
-        for member in before - members:
+    if before is not members:
+        added = {member: read(member) for member in members - before}
+        # In order, so that sorting the results costs little more than one pass.
+        known = {**known, **dict(sorted(added.items(), key=lambda item: str(item[1])))}
+        for member in before - members if len(known) > len(members) else ():
             del known[member]
     _kept.pop(purpose, None)
     _kept[purpose] = members, known

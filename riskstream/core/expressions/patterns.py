@@ -111,10 +111,8 @@ def _compiled_set(patterns: tuple[str, ...]) -> Any:
     A set that runs out of memory reports no match. To tell that apart, its first pattern is one
     that every text matches.
     """
-    try:
-        import re2  # type: ignore[import-not-found,import-untyped,unused-ignore]
-    except ImportError:
-        return None
+    import re2
+
     options = re2.Options()
     options.max_mem = _SET_BYTES
     options.log_errors = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from riskstream.core.expressions.list_tests import read_members
 from riskstream.core.project.model import Flow, Project
 
 _LENGTH = 8
@@ -15,7 +16,10 @@ def fingerprint(project: Project, texts: Sequence[str]) -> str:
 
 
 def list_versions(project: Project) -> dict[str, str]:
-    return {name: _version(project, sorted(members)) for name, members in project.lists.items()}
+    return {
+        name: _version(project, sorted(read_members(members, str, (name, "as written"))))
+        for name, members in project.lists.items()
+    }
 
 
 def project_version(project: Project, lists: dict[str, str]) -> str:

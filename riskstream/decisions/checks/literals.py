@@ -4,14 +4,17 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
+from itertools import compress
 
 from riskstream.core.errors import name_some, suggest
 from riskstream.core.expressions.compiler import literal_text
 from riskstream.core.expressions.expression import Expression, Kind
+from riskstream.core.expressions.list_tests import read_members
 from riskstream.core.project.model import DerivedFeature, Flow, Project
 from riskstream.core.readers.fields.values import UnreadableError, read_text
 from riskstream.decisions.checks.comparisons import Comparison, comparisons
 from riskstream.decisions.checks.seen_values import SeenValues
+from riskstream.decisions.checks.text_calls import never_given
 
 _PATTERNS = {
     "a network": r"[0-9a-fA-F]*[.:][0-9a-fA-F.:]+/[0-9]{1,3}|[0-9]+(\.[0-9]+){1,2}\.(x(\.x)*)?",
@@ -27,7 +30,7 @@ _PATTERNS_OF_NUMBERS = {"a range": r"[0-9]{3,}-[0-9]{3,}"}
 _REMEDIES = {
     "a network": "use in_network, or a list with 'of: network'",
     "a whole domain": "use a list with 'of: email', and entries like *@example.com",
-    "a card prefix": "use a named list, and write a prefix like 411111*",
+    "a card prefix": "use a named list with entries like 411111*, or a field with 'part: first_6'",
     "a pattern": "use starts_with, ends_with or matches",
     "more than a card on a line": "give the list 'of: card', which checks each line",
 }
@@ -47,6 +50,9 @@ def unmatched_values(
             yield "empty_list", f"the list {own.list_name} is empty"
         if own.list_name in typed:
             continue
+        if own.list_name:
+            never = never_given(flow, own.term, members, expression.plugins)
+            yield from (("constant", f"in {own.list_name}: {text}") for text in sorted(never)[:1])
         if (output := flow.outputs.get(own.name or "")) and output.values:
             for text in (text for text in members if text not in output.values):
                 yield "unseen_value", f"{own.name} is never '{text}'{suggest(text, output.values)}"
@@ -109,12 +115,17 @@ def _patterns(flow: Flow, own: Comparison, members: Collection[str]) -> Iterator
         patterns |= _PATTERNS_OF_NUMBERS
     elif own.name == "email":
         patterns["a whole domain"] = r"@\S+|[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,}"
+    if own.list_name:  # Of a long list, only the new members are searched.
+        anything = re.compile("|".join(f"(?:{pattern})" for pattern in patterns.values()))
+        purpose = own.list_name, anything.pattern
+        found = read_members(frozenset(members), lambda m: bool(anything.fullmatch(m)), purpose)
+        members = list(compress(found, found.values()))
     lines = "\n".join(members)
     place = f"the list {own.list_name} has" if own.list_name else f"{own.name} is compared with"
     for what, pattern in patterns.items():
-        if found := re.findall(rf"^({pattern})$", lines, re.MULTILINE):
-            example = min(match if isinstance(match, str) else match[0] for match in found)
-            more = f" and {len(found) - 1:,} more" if len(found) > 1 else ""
+        if matches := re.findall(rf"^({pattern})$", lines, re.MULTILINE):
+            example = min(match if isinstance(match, str) else match[0] for match in matches)
+            more = f" and {len(matches) - 1:,} more" if len(matches) > 1 else ""
             yield (
                 "pattern",
                 f"{place} {what} ('{example[:60]}'{more}), which never matches, as values are "

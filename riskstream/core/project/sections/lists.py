@@ -113,14 +113,14 @@ class ListReader:
     def _inferred(self, name: str) -> TypedList | None:
         """A plain list as a typed one, if its members could otherwise not match as is meant."""
         members = self.members[name]
-        kinds = frozenset({Kind.TEXT})
-        if any(map(is_card_prefix, members)):
+        kinds, text = frozenset({Kind.TEXT}), "".join(members)
+        if "*" in text and any(map(is_card_prefix, members)):
             type_: ListType = InferredCardType("card", self.hash_card)
             kinds = type_.kinds
-        elif any("@" in member for member in members):
+        elif "@" in text:
             type_ = type_named("email", self.hash_card)
             kinds = type_.kinds if any(map(is_whole_domain, members)) else kinds
-        elif any("/" in member or member.endswith(".*") for member in members):
+        elif "/" in text or ".*" in text:
             type_ = type_named("network", self.hash_card)
         else:
             return None
