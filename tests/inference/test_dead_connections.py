@@ -114,6 +114,8 @@ def test_a_long_load_lasts_while_the_server_answers_and_ends_when_it_does_not():
             with pytest.raises(ServiceError, match="no answer") as caught:
                 await loading
             assert not isinstance(caught.value, TritonBusyError)  # That is the load's time-out.
+            with suppress(ServiceError):  # This one can meet the connection that gRPC is closing.
+                await triton.ping()
             await triton.ping()
         await server.stop(0)
 
