@@ -50,14 +50,19 @@ nav:
       - start/concepts.md
       - start/glossary.md
   - Guides:
-      - Events and rules:
+      - Events:
           - guides/mapping.md
           - guides/features.md
           - guides/streams.md
           - guides/outcome-windows.md
           - guides/labels.md
+      - Policy:
           - guides/rules.md
+          - guides/lists.md
+          - guides/decision-tables.md
           - guides/checks.md
+          - guides/tuning.md
+          - guides/experiments.md
       - Recipes:
           - guides/account-takeover.md
           - guides/mule-accounts.md
