@@ -19,6 +19,7 @@ from riskstream.cli.commands.deploy import deploy
 from riskstream.cli.commands.doctor import doctor
 from riskstream.cli.commands.documents import documents
 from riskstream.cli.commands.drift import drift
+from riskstream.cli.commands.experiments import experiments
 from riskstream.cli.commands.gpu import gpu
 from riskstream.cli.commands.graph import graph
 from riskstream.cli.commands.keys import keys
@@ -32,7 +33,7 @@ from riskstream.core.runtime.telemetry import console, printable, scrub_tracebac
 _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Get started": (start.demo, start.simulate, init.init, check),
     "Work on files": (offline.features, offline.train, offline.score, offline.backtest, drift),
-    "Improve the policy": (tuning.thresholds, tuning.suggest),
+    "Improve the policy": (tuning.thresholds, tuning.suggest, experiments),
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters),
     "Size a deployment": (capacity, gpu, deploy),

@@ -10,6 +10,7 @@ from riskstream.agents.archiving.archivers import AuditArchiver, LabelArchiver, 
 from riskstream.agents.archiving.label_joiner import LabelJoiner
 from riskstream.agents.drift.drift_agent import DriftAgent
 from riskstream.agents.drift.gauges import measure_drift
+from riskstream.agents.drift.guardrail import GuardrailAgent
 from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.recovery.restorer import RedisRestorer
 from riskstream.agents.serving.flow_server import check_inputs, deciding_versions
@@ -121,6 +122,7 @@ class ArchivingProcess:
             PeriodicTask("restoring", restorer.tick, 0.5),
             PeriodicTask("drift", drift.tick, 0.25),
             PeriodicTask("drift's metrics", partial(measure_drift, drift, keyspace), 1),
+            PeriodicTask("guardrail", GuardrailAgent(watcher, lease).tick, 2),
             PeriodicTask("unloading", ModelUnloader(project, keyspace, drift, resources).sweep, 3),
         ]
         if has_several_tritons(project):

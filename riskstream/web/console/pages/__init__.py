@@ -12,6 +12,7 @@ from riskstream.web.console.pages import (
     changes,
     decision,
     drift,
+    experiments,
     impairments,
     lists,
     models,
@@ -25,6 +26,7 @@ from riskstream.web.console.pages import (
 
 PAGES = (
     *(sign_in, impairments),
-    *(overview, search, decision, reviews, drift, models, rules, lists, tuning, changes),
+    *(overview, search, decision, reviews, drift, models),
+    *(rules, lists, tuning, experiments, changes),
 )
 """In the sidebar's order."""
