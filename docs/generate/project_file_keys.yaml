@@ -306,8 +306,12 @@
     without_rules: {value: List of names, text: The flow's rules that are left out.}
     decision_tables: {value: "[Section](#decision-tables)", text: "Further tables. One with the name of a table of the flow replaces it."}
     pricing: {value: "[Section](#pricing)", text: The settings of `pricing` that differ.}
-    guardrail: {value: Section, text: The harm at which it is ended.}
-    guardrail.decline_rate: By how much the treatment's decline rate may exceed the control's.
+    guardrail: {value: "Section, or `off`", text: "The [harm at which it is ended](../guides/experiments.md#the-guardrail)."}
+    guardrail.decline_rate: {value: "Points like `2%`, a multiple like `1.5x`, or `off`", default: "`5%`", text: How far the treatment's decline rate may exceed the control's.}
+    guardrail.review_rate: {value: "Points, a multiple, or `off`", default: "`5%`", text: The same for the review rate.}
+    guardrail.challenge_rate: {value: "Points, a multiple, or `off`", default: "`20%`", text: The same for the challenge rate.}
+    guardrail.bad_rate: {value: "Points, a multiple, or `off`", default: "`1.5x`", text: The same for the share of events let through that have a bad label so far.}
+    guardrail.money_lost: {value: "A multiple, or `off`", default: "`1.5x`", text: "The same for those events' amounts, for each event decided."}
 
 - title: Tests
   under: [flows.*.tests]
