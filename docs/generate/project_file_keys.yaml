@@ -318,6 +318,7 @@
   intro: The keys of each entry of a flow's `tests`. See [test the policy](../guides/checks.md#test-the-policy).
   keys:
     name: {value: Text, default: required, text: The test's name.}
+    recorded: {value: "`true` or `false`", default: "`false`", text: "Whether `event` is by field and as rules see it, with the amount converted and times in RFC 3339. A [saved decision](../guides/changes.md#tests) has it."}
     event: {value: Mapping, text: "The event's values, by field or by path."}
     features: {value: Mapping, text: Values for features.}
     features.<feature>: {value: Any, default: "Computed, or missing for a window", text: That feature's value.}

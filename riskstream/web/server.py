@@ -13,7 +13,7 @@ from riskstream.agents.worker.footprint import calm_garbage_collector
 from riskstream.agents.worker.ports import listen
 from riskstream.core.project.model import Project
 from riskstream.streams.admin import ensure_topics
-from riskstream.web.api import decisions, health, labels, openapi, streams
+from riskstream.web.api import decisions, health, labels, lists, openapi, streams
 from riskstream.web.console.pages import PAGES
 from riskstream.web.guard import application
 from riskstream.web.http.context import Route, ServerContext
@@ -33,9 +33,10 @@ async def open_server(
     flows = await connect_flows(project, resources, "api")
     ensure_topics(flows.shared.kafka, [project.topics["verdicts"]])
     server = ServerContext(flows)
-    resources.callback(server.threads.shutdown, cancel_futures=True)
+    for threads in (server.threads, server.list_thread, server.list_views.reader):
+        resources.callback(threads.shutdown, cancel_futures=True)
     server.repeat("keys", server.auth.refresh, 1)
-    modules = (decisions, health, labels, openapi, streams, *PAGES)
+    modules = (decisions, health, labels, lists, openapi, streams, *PAGES)
     routes = [route for module in modules for route in module.routes(server)]
     server.menu = [route for route in routes if route.menu]
     return server, routes

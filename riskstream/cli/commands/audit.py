@@ -134,6 +134,36 @@ def notice(
         stream.write(text.encode())
 
 
+@audit.command("save-test")
+def save_test(
+    context: Context,
+    words: Words,
+    name: Annotated[str, Option("--name", metavar="TEXT", help="The test's name.")] = "",
+    outcome: Annotated[
+        str, Option("--outcome", metavar="OUTCOME", help="What it must get. Default: what it got.")
+    ] = "",
+    only_print: Annotated[
+        bool, Option("--print", help="Print the test, and leave the project file as it is.")
+    ] = False,
+) -> None:
+    """Add a past decision to its flow's tests, so that no later change can decide it otherwise.
+
+    It is refused unless it passes under today's policy.
+    """
+    from riskstream.web.governance.project_files import ProjectFiles, replacing
+    from riskstream.web.governance.saved_tests import as_yaml, draft_test, plan_test
+
+    project, record = _first_decision(context, words, None)
+    files = ProjectFiles.read(project.folder)
+    test = plan_test(files, record, name, outcome)
+    if only_print:
+        print(as_yaml(test))
+        return
+    with replacing(draft_test(files, test)):
+        pass
+    note(f"Added the test '{test.name}' to {test.flow} in {files.file.name}. It passes.")
+
+
 @audit.command()
 def verify(
     context: Context,

@@ -124,6 +124,9 @@ def _columns(enricher: Enricher, test: FlowTest) -> dict[str, Column]:
         replace(f, required=False, origins=(*f.origins, *[FieldOrigin(n)] * (n not in paths)))
         for n, f in flow.fields.items()
     ]
+    if test.is_recorded:
+        fields = [replace(f, origins=(FieldOrigin(f.name),)) for f in fields]
+        enricher = replace(enricher, flow=replace(flow, converts_amount=False))
     mapped = map_fields([test.event], fields, project)
     if "time" in mapped.columns:
         np.nan_to_num(mapped.columns["time"], copy=False, nan=now_us())

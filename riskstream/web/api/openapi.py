@@ -9,16 +9,19 @@ from aiohttp import web
 
 from riskstream import __version__
 from riskstream.core.errors import RiskstreamError
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Decision, Label
 from riskstream.drift.reference import load_reference
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.web.api.event_schema import Schema, event_schema, model_facts
+from riskstream.web.api.lists import OPERATIONS, ListChanged
 from riskstream.web.api.streams import Counted
 from riskstream.web.http.context import ANYONE, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import MEDIA_TYPE, Problem
 
 _FRESH_S = 5
+_REFERENCE = "#/components/schemas/{name}"
 _REFUSALS = {
     400: "The body is not a JSON object.",
     401: "There is no key, or it was revoked.",
@@ -52,9 +55,7 @@ def routes(server: ServerContext) -> list[Route]:
 
 
 def document(project: Project) -> Schema:
-    _, schemas = msgspec.json.schema_components(
-        (Decision, Label, Problem), ref_template="#/components/schemas/{name}"
-    )
+    _, schemas = msgspec.json.schema_components((Decision, Label, Problem), ref_template=_REFERENCE)
     schemas["Label"]["properties"]["flow"] = {"enum": list(project.flows)}
     paths: Schema = {}
     for flow in project.flows.values():
@@ -69,6 +70,10 @@ def document(project: Project) -> Schema:
         "send_label", "Say what an event turned out to be", 202, "Label", _BODY_REFUSALS
     )
     paths["/v1/labels"] = {"post": label | _request_body("Label")}
+    if names := list(managed_lists(project.typed_lists)):
+        types = [type_ for own in OPERATIONS.values() for type_ in (own.request, own.answer)]
+        schemas |= msgspec.json.schema_components(types, ref_template=_REFERENCE)[1]
+        paths |= _list_paths(names)
     for path, summary, media_type, refusals in (
         ("/healthz", "Whether the process is alive", "application/json", ()),
         ("/readyz", "Whether it can decide", "application/json", (503,)),
@@ -99,6 +104,24 @@ def _paths_of(project: Project, flow: Flow) -> Schema:
         path: {"post": decide | _request_body(f"Event.{name}") | _champion(project, flow)},
         path + "/{event_id}": {"get": find | {"parameters": [event_id]}},
     }
+
+
+def _list_paths(names: list[str]) -> Schema:
+    parameter = {"name": "list", "in": "path", "required": True, "schema": {"enum": names}}
+    paths: Schema = {}
+    for action, own in OPERATIONS.items():
+        answer, refusals = own.answer.__name__, (*_BODY_REFUSALS, 403, 404)
+        operation = _operation(f"list_{action}", own.summary, 200, answer, refusals)
+        answers = operation["responses"]
+        answers["200"]["description"] = "What the list holds."
+        answers["404"]["description"] = "There is no such managed list."
+        if own.answer is ListChanged:
+            answers["200"]["description"] = "The change is durable."
+            answers["202"] = answers["200"] | {"description": "It waits for a second admin."}
+            answers["409"] = answers["404"] | {"description": "None of these is an entry."}
+        operation |= _request_body(own.request.__name__) | {"parameters": [parameter]}
+        paths[f"/v1/lists/{{list}}/{action}"] = {"post": operation}
+    return paths
 
 
 def _champion(project: Project, flow: Flow) -> Schema:

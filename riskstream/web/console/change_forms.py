@@ -1,6 +1,7 @@
 """What the forms that change rules, lists and models share: dry runs, submission and feedback."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
@@ -8,17 +9,21 @@ from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.privacy import scrub
 from riskstream.core.project.model import Project
 from riskstream.core.runtime.storage import BusyError
+from riskstream.decisions.checks.flow_tests import FlowTestResult, run_flow_tests
 from riskstream.decisions.checks.flow_warnings import FlowWarning, warnings_at_load
+from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.promotion import RolloutChangedError
 from riskstream.web.console.render import link, redirect
 from riskstream.web.governance.approvals import draft_of
 from riskstream.web.governance.draft_effects import DraftEffect
 from riskstream.web.governance.edits import (
     Edit,
+    EntryEdit,
     FileEdit,
     ForbiddenError,
     ListEdit,
     ModelMove,
+    SavedTest,
     StaleError,
 )
 from riskstream.web.governance.project_files import ProjectFiles
@@ -45,6 +50,7 @@ class Feedback:
     effects: list[DraftEffect] | None = None
     warnings: list[FlowWarning] | None = None
     """Of a valid draft's flows."""
+    tests: list[FlowTestResult] | None = None
 
     @classmethod
     def of(cls, error: RiskstreamError) -> "Feedback":
@@ -55,10 +61,21 @@ class Feedback:
 async def dry_run(
     ctx: RequestContext, files: ProjectFiles, edit: FileEdit, backtest: bool
 ) -> Feedback:
-    """Validates the edit and, if asked, backtests it. Nothing is saved."""
+    """Validates the edit, runs the tests and, if asked, backtests it. Nothing is saved."""
     draft = await ctx.offload(draft_of, files, edit)
     effects = await ctx.server.backtester.run(edit) if backtest else None
-    return Feedback(is_valid=True, effects=effects, warnings=await warnings_of(ctx, draft.project))
+    warnings = await warnings_of(ctx, draft.project)
+    tests = await ctx.offload(results_of_tests, draft.project)
+    return Feedback(is_valid=True, effects=effects, warnings=warnings, tests=tests)
+
+
+def results_of_tests(project: Project) -> list[FlowTestResult]:
+    return [
+        result
+        for flow in project.flows.values()
+        if flow.tests
+        for result in run_flow_tests(project, flow, ModelRegistry(project, flow).champion())
+    ]
 
 
 async def warnings_of(ctx: RequestContext, project: Project) -> list[FlowWarning]:
@@ -69,8 +86,10 @@ async def warnings_of(ctx: RequestContext, project: Project) -> list[FlowWarning
 
 async def submit(ctx: RequestContext, edit: Edit, then: str) -> web.Response:
     """Applies the edit and redirects to `then`, or proposes it if it needs a second admin."""
-    stamp = ctx.form.get("stamp", "")
-    entry = await ctx.offload(ctx.server.approvals.submit, edit, ctx.key, stamp)
+    server = ctx.server
+    stamp = None if isinstance(edit, SavedTest) else ctx.form.get("stamp", "")
+    threads = server.list_thread if isinstance(edit, EntryEdit) else server.threads
+    entry = await ctx.run_on(threads, partial(server.approvals.submit, edit, ctx.key, stamp))
     if entry.step == "proposed":
         return redirect(link("changes"), f"{edit.summary}: it waits for another admin's approval.")
     return after_saving(ctx, edit, then)
@@ -82,21 +101,23 @@ def after_saving(ctx: RequestContext, edit: Edit, then: str) -> web.Response:
     If a process is refusing the project file, it leads to the changes page, which says why.
     """
     running = (own.project for own in ctx.server.flows.processes.running() if own.project)
-    if not isinstance(edit, ModelMove) and any(project.refusal for project in running):
+    if not isinstance(edit, ModelMove | EntryEdit) and any(own.refusal for own in running):
         return redirect(link("changes"))
     return redirect(then, f"{edit.summary}: saved. Changes shows when every process has it.")
 
 
-async def waiting(ctx: RequestContext, kind: type[Edit]) -> list[str]:
-    """The summaries of the proposals of this kind that wait for approval and concern this flow."""
+async def waiting(ctx: RequestContext, *kinds: type[Edit]) -> list[str]:
+    """The summaries of the waiting proposals of these kinds that concern this flow."""
     entries = await ctx.offload(ctx.server.approvals.log.waiting)
-    edits = [entry.edit for entry in entries if isinstance(entry.edit, kind)]
-    return [e.summary for e in edits if isinstance(e, ListEdit) or e.flow == ctx.flow.name]
+    edits = [entry.edit for entry in entries if isinstance(entry.edit, kinds)]
+    flow = ctx.flow.name
+    return [e.summary for e in edits if isinstance(e, ListEdit | EntryEdit) or e.flow == flow]
 
 
 async def uptakes_of(ctx: RequestContext, files: ProjectFiles) -> Uptakes:
     """How far the processes have taken up what the files say."""
-    return await ctx.offload(Uptakes, ctx.server.flows.processes, files.project)
+    flows = ctx.server.flows
+    return await ctx.offload(Uptakes, flows.processes, files.project, flows.watcher)
 
 
 def whole_number(text: str | None) -> int:

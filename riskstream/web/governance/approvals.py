@@ -1,29 +1,42 @@
 """The one way to make a change: who may, whether it waits for a second admin, and its record."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
-from riskstream.core.errors import InputError
-from riskstream.core.project.model import Project
+from riskstream.core.errors import InputError, RiskstreamError
+from riskstream.core.project.model import FILE_NAME, Project
 from riskstream.core.project.reloading import check_reloadable
+from riskstream.core.project.settings import Setting
+from riskstream.decisions.checks.flow_tests import require_passing_tests
 from riskstream.web.governance.change_log import ChangeEntry, ChangeLog, Step
 from riskstream.web.governance.edits import (
     Edit,
+    EntryEdit,
     FileEdit,
     ForbiddenError,
     ListEdit,
     ModelMove,
+    SavedTest,
     StaleError,
+    TableEdit,
 )
+from riskstream.web.governance.entry_edits import check_entries, write_entries
 from riskstream.web.governance.list_edits import draft_list
 from riskstream.web.governance.model_moves import check_move, make_move
-from riskstream.web.governance.project_files import FileDraft, ProjectFiles, replacing
+from riskstream.web.governance.project_files import FileDraft, ProjectFiles, read_exactly, replacing
 from riskstream.web.governance.rule_edits import draft_rules
+from riskstream.web.governance.saved_tests import draft_test
+from riskstream.web.governance.table_edits import draft_table
 from riskstream.web.keys import ApiKey
 
 
 def draft_of(files: ProjectFiles, edit: FileEdit) -> FileDraft:
     """The file text and the project that an edit would give. Raises if that is not valid."""
-    return draft_list(files, edit) if isinstance(edit, ListEdit) else draft_rules(files, edit)
+    if isinstance(edit, ListEdit):
+        return draft_list(files, edit)
+    if isinstance(edit, TableEdit):
+        return draft_table(files, edit)
+    return draft_test(files, edit) if isinstance(edit, SavedTest) else draft_rules(files, edit)
 
 
 def is_author(proposal: ChangeEntry, key: ApiKey) -> bool:
@@ -39,10 +52,10 @@ class Approvals:
         self._running = running
         self.log = ChangeLog(running())
 
-    def submit(self, edit: Edit, key: ApiKey, stamp: str = "") -> ChangeEntry:
+    def submit(self, edit: Edit, key: ApiKey, stamp: str | None = "") -> ChangeEntry:
         """Applies an edit, or proposes it if a second admin must approve.
 
-        `stamp` is that of the files when the person saw them.
+        `stamp` is that of the files when the person saw them, or None if that does not matter.
         """
         with self.log.lock():
             draft = self.check(edit, stamp)
@@ -53,6 +66,8 @@ class Approvals:
             is_rollback = isinstance(edit, ModelMove) and edit.action == "roll_back"
             if is_live and not is_rollback and self._needs_second_admin(draft):
                 if same := next((e for e in self.log.waiting() if e.edit == edit), None):
+                    if isinstance(edit, EntryEdit):  # A program may send its request again.
+                        return same
                     raise StaleError(f"this change is already waiting, as proposal {same.number}")
                 return self.log.append("proposed", key, edit)
             return self._apply(edit, draft, key, None)
@@ -77,12 +92,24 @@ class Approvals:
         if isinstance(edit, ModelMove):
             check_move(self._running(), edit)
             return None
+        if isinstance(edit, EntryEdit):
+            check_entries(self._running(), edit)
+            return None
         return self._draft(edit, stamp)
 
     def _needs_second_admin(self, draft: FileDraft | None) -> bool:
         """Whether the running project asks for one, or its file, which may not be taken up yet."""
-        projects = [self._running(), *([draft.project] if draft else [])]
-        return any(project.console.second_approver for project in projects)
+        running = self._running()
+        if running.console.second_approver:
+            return True
+        if draft:
+            return draft.project.console.second_approver
+        try:
+            return _asks_for_second_admin(read_exactly(running.folder / FILE_NAME))
+        except (
+            InputError
+        ):  # No process takes up such a file, and it must not keep a card unblocked.
+            return False
 
     def _waiting(self, number: int, key: ApiKey) -> ChangeEntry:
         if key.role != "admin":
@@ -108,6 +135,7 @@ class Approvals:
         draft = draft_of(files, edit)
         if draft.new == draft.old:
             raise InputError("this would change nothing")
+        require_passing_tests(draft.project)
         return draft
 
     def _apply(
@@ -115,8 +143,16 @@ class Approvals:
     ) -> ChangeEntry:
         step: Step = "approved" if proposal else "applied"
         about = proposal.number if proposal else None
+        by = f"{proposal.by} with {key.name}" if proposal else key.name
+        if isinstance(edit, EntryEdit):
+            record = self.log.append(step, key, edit, about)
+            try:
+                write_entries(self._running(), edit, by)
+            except RiskstreamError as error:
+                self.log.append("failed", key, edit, record.number, str(error))
+                raise
+            return record
         if isinstance(edit, ModelMove):  # The journal has it even if the log then fails.
-            by = f"{proposal.by} with {key.name}" if proposal else key.name
             journal = make_move(self._running(), edit, by)
             return self.log.append(step, key, edit, about, journal=journal)
         assert draft
@@ -129,3 +165,10 @@ class Approvals:
                 self.log.append("failed", key, edit, entry.number, str(error))
             raise
         return entry
+
+
+@lru_cache(1)
+def _asks_for_second_admin(project_text: str) -> bool:
+    if "second_approver" not in project_text:  # A large file takes seconds to parse.
+        return False
+    return Setting.parse(project_text, FILE_NAME)["console"]["second_approver"].flag()

@@ -4,12 +4,21 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
+from riskstream.core.errors import InputError
 from riskstream.core.expressions.compiler import compile_expression
 from riskstream.core.expressions.expression import DETAILS, ExpressionError
-from riskstream.core.privacy import has_long_number, hash_card_numbers
+from riskstream.core.privacy import (
+    HIDDEN,
+    KEYED_HASH,
+    digits_of,
+    has_long_number,
+    hash_card_numbers,
+    mask_long_numbers,
+)
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.fields import calling_code_of
 
+_LONGEST_CARD = 19
 _LITERAL = re.compile(r"""(['"])(.*?)\1|(?<![\w.])\d+(?![\w.])""")
 
 
@@ -46,6 +55,33 @@ def hash_cards_in_member(project: Project, member: str, is_card: bool) -> str:
     if is_card and has_long_number([member]):
         return project.hash_card(member)
     return hash_card_numbers(member, project.hash_card)
+
+
+def without_long_numbers(project: Project, text: str) -> str:
+    """Text that is shown again: its cards are hashed, and other long numbers masked."""
+    text = hash_card_numbers(text, project.hash_card)
+    parts, at = [], 0
+    for found in KEYED_HASH.finditer(text):
+        parts += [mask_long_numbers(text[at : found.start()]), found[0]]
+        at = found.end()
+    return "".join([*parts, mask_long_numbers(text[at:])])
+
+
+def check_one_card(project: Project, line: str, is_card: bool) -> None:
+    """Refuses a line that would become an entry which no card matches.
+
+    `is_card` says that its list is known to hold cards.
+    """
+    if HIDDEN in line:
+        raise InputError(f"type the number that is shown as {HIDDEN} again, on a line of its own")
+    hashed = hash_card_numbers(line, project.hash_card)
+    cards = [own[0] for own in KEYED_HASH.finditer(hashed) if own[0].startswith("card_")]
+    has_gaps = re.search(r"[\s,;|]" if any(map(str.isalpha, line)) else r"\D", line)
+    is_many = has_long_number([line]) and len(digits_of(line)) > _LONGEST_CARD
+    if len(cards) > 1 or (is_card and has_gaps and is_many):
+        raise InputError("a line holds more than one card number; put each on its own line")
+    if is_card and has_gaps and cards and hashed != cards[0]:
+        raise InputError("a line holds a card number and something else; give only the number")
 
 
 def _read_as_cards(project: Project, flow: Flow, text: str) -> set[str]:

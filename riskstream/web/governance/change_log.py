@@ -1,5 +1,6 @@
 """The append-only log of changes, stored as `<models>/.changes/<number>.json`."""
 
+import threading
 from contextlib import AbstractContextManager
 from typing import Literal
 
@@ -36,11 +37,18 @@ class ChangeEntry(Struct, frozen=True, kw_only=True):
 
 
 class ChangeLog:
-    """Reads and appends entries. An entry never changes, so each file is read once."""
+    """Reads and appends entries. An entry never changes, so each file is read once.
+
+    The folder is listed once too. Later entries are found by their numbers, so a long log slows
+    no change.
+    """
 
     def __init__(self, project: Project) -> None:
         self._storage = Storage(project.models, "the model store", ".changes")
-        self._read: dict[str, ChangeEntry] = {}
+        self._numbers: list[int] | None = None
+        self._read: list[ChangeEntry] = []
+        self._waiting: dict[int | None, ChangeEntry] = {}
+        self._counting, self._reading = threading.Lock(), threading.Lock()
 
     def lock(self) -> AbstractContextManager[None]:
         """The lock that allows one change at a time, across all servers."""
@@ -48,17 +56,15 @@ class ChangeLog:
 
     def entries(self) -> list[ChangeEntry]:
         """Every entry, the oldest first."""
-        names = sorted(e.base_name for e in self._storage.entries() if e.extension == "json")
-        for name in names:
-            if name not in self._read:
-                self._read[name] = self._load(name)
-        return [self._read[name] for name in names]
+        with self._reading:
+            self._read_new()
+            return list(self._read)
 
     def waiting(self) -> list[ChangeEntry]:
         """The proposals that no later entry has settled."""
-        entries = self.entries()
-        settled = {entry.about for entry in entries}
-        return [e for e in entries if e.step == "proposed" and e.number not in settled]
+        with self._reading:
+            self._read_new()
+            return list(self._waiting.values())
 
     def append(
         self,
@@ -71,7 +77,7 @@ class ChangeLog:
     ) -> ChangeEntry:
         """Writes the next entry. The caller must hold the lock."""
         entry = ChangeEntry(
-            number=max((entry.number for entry in self.entries()), default=0) + 1,
+            number=_following(self._stored_numbers()),
             time=format_time(now_us()),
             step=step,
             by=key.name,
@@ -81,8 +87,25 @@ class ChangeLog:
             remark=remark,
             journal=journal or [],
         )
-        self._storage.write(f"{entry.number:08}.json", pretty_json(entry))
+        self._storage.write(_file_name(entry.number), pretty_json(entry))
         return entry
+
+    def _stored_numbers(self) -> list[int]:
+        with self._counting:
+            if self._numbers is None:
+                names = (own.base_name.removesuffix(".json") for own in self._storage.entries())
+                self._numbers = sorted(int(name) for name in names if name.isdecimal())
+            while self._storage.has(_file_name(number := _following(self._numbers))):
+                self._numbers.append(number)
+            return self._numbers
+
+    def _read_new(self) -> None:
+        for number in self._stored_numbers()[len(self._read) :]:
+            entry = self._load(_file_name(number))
+            self._read.append(entry)
+            self._waiting.pop(entry.about, None)
+            if entry.step == "proposed":
+                self._waiting[entry.number] = entry
 
     def _load(self, name: str) -> ChangeEntry:
         # Skipping a damaged entry could bring a rejected proposal back.
@@ -91,3 +114,11 @@ class ChangeLog:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             place = f"{self._storage.name}/.changes/{name}"
             raise InputError(f"{place} cannot be read: {error}; restore it") from None
+
+
+def _file_name(number: int) -> str:
+    return f"{number:08}.json"
+
+
+def _following(numbers: list[int]) -> int:
+    return numbers[-1] + 1 if numbers else 1

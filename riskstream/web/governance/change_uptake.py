@@ -1,14 +1,18 @@
 """Whether the changes in the log have taken effect."""
 
 from collections.abc import Iterable
+from datetime import UTC
 from functools import cache, partial
 
+from riskstream.core.times import SECOND, parse_moment
 from riskstream.web.governance.change_log import ChangeEntry
-from riskstream.web.governance.edits import Edit, ListEdit, RuleEdit
+from riskstream.web.governance.edits import EntryEdit, ListEdit, RuleEdit, SavedTest, TableEdit
+from riskstream.web.governance.entry_edits import is_in_force
 from riskstream.web.governance.list_edits import ListMembers
 from riskstream.web.governance.model_moves import deciding_text, rollout_of
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.rule_edits import rules_of
+from riskstream.web.governance.table_edits import table_text
 from riskstream.web.governance.uptake import LIVE, REPLACED, Uptake, Uptakes
 
 
@@ -24,7 +28,13 @@ def uptake_of_changes(
     members_of = cache(partial(ListMembers, project))
     rollout_in = cache(partial(rollout_of, project))
 
-    def uptake_of(edit: Edit) -> Uptake:
+    def uptake_of(entry: ChangeEntry) -> Uptake:
+        edit = entry.edit
+        if isinstance(edit, EntryEdit):
+            found = uptakes.of_entries(edit.name, parse_moment(entry.time, UTC) / SECOND)
+            return found if found != LIVE or is_in_force(project, edit) else REPLACED
+        if isinstance(edit, ListEdit) and edit.is_managed:
+            return uptakes.of_list(edit.name) if edit.name in project.typed_lists else REPLACED
         if isinstance(edit, ListEdit):
             members = members_of(edit.name)
             has_added = edit.name in project.lists and all(own in members for own in edit.added)
@@ -32,6 +42,12 @@ def uptake_of_changes(
             return uptakes.of_list(edit.name) if stands else REPLACED
         if edit.flow not in project.flows:
             return REPLACED
+        if isinstance(edit, TableEdit):
+            stands = table_text(files, edit.flow, edit.name) == edit.rows
+            return uptakes.of_project() if stands else REPLACED
+        if isinstance(edit, SavedTest):
+            stands = any(test.name == edit.name for test in project.flow(edit.flow).tests)
+            return uptakes.of_project() if stands else REPLACED
         if isinstance(edit, RuleEdit):
             results = {r.name: s.after for s in edit.steps for r in (s.before, s.after) if r}
             stands = all(rules_in(edit.flow).get(name) == rule for name, rule in results.items())
@@ -45,4 +61,4 @@ def uptake_of_changes(
         stands = deciding_text(edit.flow, rollout) == edit.after
         return uptakes.of_models(edit.flow, rollout) if stands else REPLACED
 
-    return {e.number: uptake_of(e.edit) for e in entries if e.step in ("applied", "approved")}
+    return {e.number: uptake_of(e) for e in entries if e.step in ("applied", "approved")}

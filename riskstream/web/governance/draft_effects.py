@@ -25,7 +25,7 @@ from riskstream.feature_store.enricher import Enricher
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.backtest.measures import GroundTruth, Tally
 from riskstream.web.governance.approvals import draft_of
-from riskstream.web.governance.edits import FileEdit, ListEdit
+from riskstream.web.governance.edits import FileEdit, ListEdit, RuleEdit
 from riskstream.web.governance.project_files import ProjectFiles
 
 MOST = 100_000
@@ -74,7 +74,8 @@ def draft_effects(files: ProjectFiles, edit: FileEdit) -> list[DraftEffect]:
     if isinstance(edit, ListEdit):
         effects = [_effect(project, draft, name, None) for name in project.flows]
     else:
-        rule = next((step.after.name for step in edit.steps if step.after), None)
+        steps = edit.steps if isinstance(edit, RuleEdit) else []
+        rule = next((step.after.name for step in steps if step.after), None)
         effects = [_effect(project, draft, edit.flow, rule)]
     return list(filter(None, effects))
 

@@ -1,4 +1,4 @@
-"""The three kinds of change: to rules, to a list, and to a model's rollout.
+"""The kinds of change: to rules, lists, decision tables, tests and a model's rollout.
 
 These records are stored in the change log, so every card number in them is hashed.
 """
@@ -18,6 +18,17 @@ class ForbiddenError(InputError):
     """The caller's role or name does not allow the change."""
 
 
+class AdditionText(Struct, frozen=True):
+    """One item of a rule's `add`, as written."""
+
+    list_name: str
+    value: str
+    lasting: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.value} to {self.list_name}" + f" for {self.lasting}" * bool(self.lasting)
+
+
 class RuleText(Struct, frozen=True, kw_only=True):
     """A rule's keys as written. An empty one is left out of the file."""
 
@@ -29,6 +40,8 @@ class RuleText(Struct, frozen=True, kw_only=True):
     customer_safe: str = ""
     kind: str = ""
     mode: str = ""
+    sets: dict[str, str] = {}
+    adds: tuple[AdditionText, ...] = ()
 
     @property
     def is_live(self) -> bool:
@@ -61,6 +74,57 @@ class ListEdit(Struct, frozen=True, tag="list"):
     """The number of members before."""
     added: list[str]
     removed: list[str]
+    of: str = ""
+    """A new list's type."""
+    is_managed: bool = False
+
+
+class StoredKey(Struct, frozen=True):
+    """A managed list's `EntryKey`, as the change log holds it."""
+
+    key: str
+    shape: int
+    label: str
+
+
+class EntryEdit(Struct, frozen=True, tag="entries"):
+    """Entries that are added to a managed list, or removed from it.
+
+    It has no `base`, so that proposals for one list do not cancel each other.
+    """
+
+    name: str
+    summary: str
+    of: str
+    action: Literal["add", "remove"]
+    entries: list[StoredKey]
+    note: str = ""
+    lasting: str = ""
+    """A duration, which runs from when the edit is applied. Empty is for good."""
+
+
+class TableEdit(Struct, frozen=True, tag="table"):
+    """A change to a decision table's rows."""
+
+    flow: str
+    name: str
+    summary: str
+    base: str
+    """A keyed hash of the rows before."""
+    rows: str
+    """All the rows after, as CSV with a header."""
+    changed_lines: list[str]
+    """For people: the header, and the lines that go and come, after a space, `-` or `+`."""
+
+
+class SavedTest(Struct, frozen=True, tag="test"):
+    """A past decision that is added to a flow's tests."""
+
+    flow: str
+    name: str
+    summary: str
+    settings: dict[str, str]
+    """The test's keys, each with its value as YAML."""
 
 
 class ModelMove(Struct, frozen=True, tag="model"):
@@ -75,8 +139,8 @@ class ModelMove(Struct, frozen=True, tag="model"):
     after: str
 
 
-FileEdit = RuleEdit | ListEdit
-Edit = RuleEdit | ListEdit | ModelMove
+FileEdit = RuleEdit | ListEdit | TableEdit | SavedTest
+Edit = FileEdit | EntryEdit | ModelMove
 
 
 def one_line(text: str, what: str) -> str:

@@ -8,11 +8,25 @@ from riskstream.core.records import ModelEvent
 from riskstream.inference.registry.rollout import AUTOMATION
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.web.governance.change_log import ChangeEntry, ChangeLog
-from riskstream.web.governance.edits import ListEdit, ModelMove, RuleEdit
+from riskstream.web.governance.edits import (
+    EntryEdit,
+    ListEdit,
+    ModelMove,
+    RuleEdit,
+    SavedTest,
+    TableEdit,
+)
 from riskstream.web.keys import KeyStore
 
-TOPICS = ("rules", "lists", "models", "keys")
-_TOPIC_OF = {RuleEdit: "rules", ListEdit: "lists", ModelMove: "models"}
+TOPICS = ("rules", "lists", "tables", "tests", "models", "keys")
+_TOPIC_OF = {
+    RuleEdit: "rules",
+    ListEdit: "lists",
+    EntryEdit: "lists",
+    TableEdit: "tables",
+    SavedTest: "tests",
+    ModelMove: "models",
+}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from stat import S_IMODE
 
@@ -42,12 +43,17 @@ class ProjectFiles:
     def list_file(self, name: str) -> Path | None:
         """The file that holds a list's members, or None if they are in the project file."""
         entry = self.root["lists"][name]
-        return self.project.folder / entry["file"].text() if entry.is_mapping else None
+        has_file = entry.is_mapping and entry["file"]
+        return self.project.folder / entry["file"].text() if has_file else None
 
     def stamp(self, list_name: str = "") -> str:
-        """A version mark that changes with the project file or the named list, for stale forms."""
+        """A version mark for stale forms. It covers the file, decision tables and the named
+        list.
+        """
         members = sorted(self.project.lists.get(list_name, ()))
-        return fingerprint(self.project, [self.text, *members])
+        flows = self.project.flows.values()
+        tables = [sha256(file.read_bytes()).hexdigest() for f in flows for file in f.table_files]
+        return fingerprint(self.project, [self.text, *members, *tables])
 
 
 @dataclass(frozen=True)

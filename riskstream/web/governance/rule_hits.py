@@ -1,4 +1,4 @@
-"""How often each rule has fired lately, going by the audit log."""
+"""How often each rule has fired lately, and each table's rows applied, going by the audit log."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -58,3 +58,23 @@ def recent_hits(project: Project, flow: Flow) -> dict[str, RuleStats]:
                 stats.outcomes[audit.decision.outcome] += 1
                 stats.latest = [audit.decision, *stats.latest][:_EXAMPLES]
     return {hide(name): stats for name, stats in found.items()}
+
+
+def recent_rows(project: Project, flow: Flow) -> dict[str, Counter[int | None]]:
+    """By table, how often each row applied while the table read as it does today. None is no
+    row.
+    """
+    registry = ModelRegistry(project, flow)
+    found: dict[str, Counter[int | None]] = {own.name: Counter() for own in flow.decision_tables}
+
+    @cache
+    def unchanged(version: str) -> set[str]:
+        policy = registry.policy(version)
+        tables = policy.decision_tables if policy else ()
+        return {table.name for table in tables if table in flow.decision_tables}
+
+    for audit in chain.from_iterable(AuditLog(project).latest(flow.name, _MOST, _MOST_FILES)):
+        for name, row in (audit.table_rows or {}).items():
+            if name in unchanged(audit.decision.policy):
+                found[name][row] += 1
+    return found

@@ -3,13 +3,16 @@
 Each reports what it runs in its heartbeat. A thing is live only when all of them run it.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal
 
 from riskstream.agents.serving.flow_server import deciding_versions
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.model import Project
 from riskstream.core.project.versions import list_versions, project_version, rule_versions
+from riskstream.core.project.watcher import ProjectWatcher
 from riskstream.core.times import SECOND, format_time
 from riskstream.decisions.monitoring.processes import ProcessList
 from riskstream.decisions.monitoring.tallies import Heartbeat, RunningProject
@@ -20,10 +23,12 @@ from riskstream.inference.registry.rollout import RolloutState
 class Uptake:
     """How far one thing has been taken up, and the words for that."""
 
-    state: Literal["live", "waiting", "refused", "unknown", "replaced"]
+    state: Literal["live", "waiting", "refused", "stale", "unknown", "replaced"]
     text: str
 
 
+_FOLLOWED_S = 1
+"""By then a process has read a managed list's change, or has failed to."""
 LIVE = Uptake("live", "live")
 REPLACED = Uptake("replaced", "it has been changed again since")
 
@@ -31,7 +36,10 @@ REPLACED = Uptake("replaced", "it has been changed again since")
 class Uptakes:
     """Compares a project, as its files have it, with the heartbeats of one moment."""
 
-    def __init__(self, processes: ProcessList, project: Project) -> None:
+    def __init__(
+        self, processes: ProcessList, project: Project, watcher: ProjectWatcher | None = None
+    ) -> None:
+        """`watcher` has the version that this process runs, which may be an earlier one."""
         self._is_current = processes.is_current
         self._read_s = processes.read_s
         self.heartbeats = processes.heartbeats
@@ -39,12 +47,40 @@ class Uptakes:
         self._lists = list_versions(project)
         self._rules = {name: rule_versions(project, flow) for name, flow in project.flows.items()}
         self.version = project_version(project, self._lists)
+        self._managed = {self.version: managed_lists(project.typed_lists)}
+        """The managed lists of each version of the project that is known here."""
+        if watcher:
+            self._managed.setdefault(watcher.version, managed_lists(watcher.project.typed_lists))
 
     def of_project(self) -> Uptake:
         return self._judge(lambda own: own.version == self.version)
 
     def of_list(self, name: str) -> Uptake:
+        if name in self._managed[self.version]:
+            return self.of_entries(name, None)
         return self._judge(lambda own: own.lists.get(name) == self._lists.get(name))
+
+    def of_entries(self, name: str, changed_s: float | None) -> Uptake:
+        """Of a managed list's change at that time, or with None of the list as it is now.
+
+        A process follows each managed list of its project file, and reports it if it cannot.
+        """
+        found = self._judge(lambda own: name in self._managed.get(own.version, ()))
+        if found != LIVE:
+            return found
+        listed = [own for own in self.heartbeats if own.role != "archiver"]
+        for own in listed:
+            for each in own.impairments:
+                is_stale = (each.kind, each.subject) == ("list_stale", name)
+                if is_stale and own in self.running:
+                    return Uptake("stale", f"{_name(own)} cannot follow it: {each.text}")
+        due_s = math.inf if changed_s is None else changed_s + _FOLLOWED_S
+        behind = [own for own in listed if own.seen_s < due_s]
+        if silent := next((own for own in behind if own not in self.running), None):
+            return _unknown(silent.seen_s, f"{_name(silent)} fell silent, and may lack changes")
+        if behind and changed_s is not None:
+            return Uptake("waiting", f"waiting for {len(behind)} of {_processes(len(listed))}")
+        return LIVE
 
     def of_rules(self, flow: str, names: Collection[str]) -> Uptake:
         """Of these rules together. One that the file lacks must be gone from the processes too."""

@@ -6,6 +6,7 @@ An alias or a merge can make a splice mean something else. Callers parse the res
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
+from difflib import SequenceMatcher
 
 import yaml
 from yaml import CollectionNode, MappingNode, Node, ScalarNode, SequenceNode
@@ -17,6 +18,7 @@ from riskstream.core.project.settings import Setting
 Path = Sequence[str | int]
 Item = str | Mapping[str, str]
 _PLAIN = re.compile(r"[A-Za-z_]([A-Za-z0-9_ .<>=!/*+()%'-]*[A-Za-z0-9_.)'])?")
+_QUANTITY = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(%|ms|[dhms])?")
 _TYPED = ("null", "yes", "no", "on", "off")
 _COMMA = re.compile(r"((?:\s|#[^\n]*\n)*), *")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
@@ -32,6 +34,22 @@ class LayoutError(InputError):
         )
 
 
+class YamlText(str):
+    """A value that is YAML already, and is put in as it stands."""
+
+
+def in_brackets(value: object) -> YamlText:
+    """Texts, None, and lists and mappings of those, as one line of YAML."""
+    if isinstance(value, Mapping):
+        pairs = (f"{_scalar(key)}: {in_brackets(own)}" for key, own in value.items())
+        return YamlText("{" + ", ".join(pairs) + "}")
+    if isinstance(value, list | tuple):
+        return YamlText("[" + ", ".join(map(in_brackets, value)) + "]")
+    if value is None:
+        return YamlText("null")
+    return YamlText(value if _QUANTITY.fullmatch(str(value)) else _scalar(str(value)))
+
+
 def set_value(text: str, path: Path, key: str, value: str) -> str:
     """Sets a key in the mapping at the path. An empty value takes the key out."""
     mapping = _node(text, path)
@@ -43,6 +61,8 @@ def set_value(text: str, path: Path, key: str, value: str) -> str:
                 return _without(text, mapping, [place])
             start: int = old.start_mark.index
             end = _end(text, old)
+            if isinstance(old, CollectionNode) and not old.flow_style:  # It is below its key.
+                return f"{text[: name.end_mark.index]}: {_scalar(value)}{text[end:]}"
             space = " " if start == end else ""
             return text[:start] + space + _scalar(value) + text[end:]
     return _appended(text, mapping, [[f"{key}: {_scalar(value)}"]]) if value else text
@@ -86,6 +106,37 @@ def remove_items(text: str, path: Path, places: Collection[int]) -> str:
     return _without(text, node, places)
 
 
+def change_items(text: str, path: Path, before: Sequence[str], after: Sequence[str]) -> str:
+    """Turns the list at the path into `after`, leaving the items that stay as they are written.
+
+    `before` stands for its present items. Each item of the two is one line of YAML.
+    """
+    node = _node(text, path)
+    if not isinstance(node, SequenceNode) or len(node.value) != len(before):
+        raise LayoutError
+    spans = _spans(text, node)
+    indent = _indent(text, text.rfind("-", 0, spans[0][0]))
+    between = ", " if _is_flow(node) else ("\r\n" if "\r\n" in text else "\n") + " " * indent + "- "
+    changes = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    # From the end, so that the marks of what comes earlier stay true.
+    for _, first, last, start, stop in reversed([own for own in changes if own[0] != "equal"]):
+        paired = first + min(last - first, stop - start)
+        extra = after[start + paired - first : stop]
+        if paired < last:
+            text = _without(text, node, range(paired, last))
+        elif not last:
+            at = spans[0][0]
+            text = text[:at] + "".join(item + between for item in extra) + text[at:]
+        elif _is_flow(node):
+            at = spans[last - 1][1]
+            text = text[:at] + "".join(between + item for item in extra) + text[at:]
+        else:
+            text = _lines_after(text, spans[last - 1][1], indent, [[f"- {i}"] for i in extra])
+        for place in reversed(range(first, paired)):
+            text = text[: spans[place][0]] + after[start + place - first] + text[spans[place][1] :]
+    return text
+
+
 def _with_path(text: str, path: Sequence[str]) -> str:
     """The text with each key of the path that it lacked, the last with no value."""
     if _node(text, path) is not None:
@@ -96,7 +147,7 @@ def _with_path(text: str, path: Sequence[str]) -> str:
 
 def _scalar(value: str) -> str:
     """The value as YAML, quoted unless it is sure to be read back as the same text."""
-    if _PLAIN.fullmatch(value) and value.lower() not in _TYPED:
+    if isinstance(value, YamlText) or (_PLAIN.fullmatch(value) and value.lower() not in _TYPED):
         return value
     quoted = json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)

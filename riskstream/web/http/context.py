@@ -20,6 +20,7 @@ from riskstream.models.lifecycle.status import STATUS_KEY, DriftStatus
 from riskstream.web.governance.approvals import Approvals
 from riskstream.web.governance.draft_backtest import DraftBacktester
 from riskstream.web.governance.history import JournalCache
+from riskstream.web.governance.list_views import ListViews
 from riskstream.web.http.authentication import Authenticator
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.http.publisher import AckedPublisher
@@ -54,6 +55,9 @@ class ServerContext:
         self.backtester = DraftBacktester(project.folder)
         self.threads = ThreadPoolExecutor(_THREADS)
         """Apart from the threads that work out reasons, so that no page holds up a decision."""
+        self.list_thread = ThreadPoolExecutor(1)
+        """For changes to managed lists, so that blocking a card never waits for a slow page."""
+        self.list_views = ListViews()
         self.jobs: list[ApiKey | None] = []
         """The caller of each job that those threads are running or have queued."""
         self.menu: list[Route] = []
@@ -112,13 +116,15 @@ class RequestContext:
 
     async def offload(self, work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
         """Runs blocking work, such as reading the archive, on a thread. 503 if too much waits."""
+        return await self.run_on(self.server.threads, partial(work, *arguments, **named))
+
+    async def run_on(self, threads: ThreadPoolExecutor, job: Callable[[], T]) -> T:
         jobs = self.server.jobs
         if len(jobs) >= _MAX_JOBS or jobs.count(self.caller) >= _MAX_JOBS_PER_KEY:
             raise RefusedError(503, "overloaded", "too many searches are under way")
         jobs.append(self.caller)
         try:
-            job = partial(work, *arguments, **named)
-            return await asyncio.get_running_loop().run_in_executor(self.server.threads, job)
+            return await asyncio.get_running_loop().run_in_executor(threads, job)
         finally:
             jobs.remove(self.caller)
 

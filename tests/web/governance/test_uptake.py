@@ -6,6 +6,7 @@ import pytest
 
 from riskstream.core.project.loader import parse_project
 from riskstream.core.project.versions import list_versions, project_version, rule_versions
+from riskstream.core.runtime.impairments import Impairment
 from riskstream.decisions.monitoring.processes import ProcessList
 from riskstream.decisions.monitoring.tallies import Heartbeat, RunningFlow, RunningProject
 from riskstream.inference.registry.rollout import RolloutState
@@ -50,6 +51,23 @@ def uptakes(tmp_path):
         return Uptakes(processes, parse_project(text, tmp_path))
 
     return of
+
+
+def test_a_managed_list_is_live_only_while_every_process_follows_it(heartbeat, uptakes):
+    text = OLD.replace("{shops: [s1]}", "{shops: [s1], blocked: {managed: true, of: card}}")
+    stale = heartbeat(text)
+    stale.impairments = [Impairment("list_stale", "blocked", "critical", "it is away", 0)]
+
+    def state(*heartbeats):
+        return uptakes(*heartbeats, text=text).of_list("blocked").state
+
+    assert state(heartbeat(text), heartbeat(text)) == "live"
+    assert state(heartbeat(text), heartbeat(OLD)) == "waiting"
+    assert state(heartbeat(text), stale) == "stale"
+    assert state(heartbeat(text), heartbeat(text, silent_s=60)) == "unknown"
+    found = uptakes(heartbeat(text), text=text)
+    states = [found.of_entries("blocked", time.time() - ago_s).state for ago_s in (0, 30)]
+    assert states == ["waiting", "live"]
 
 
 def test_a_thing_is_live_only_when_every_deciding_process_has_it(heartbeat, uptakes):

@@ -12,7 +12,10 @@ from riskstream.core.project.sections.outputs import read_setting
 from riskstream.core.project.settings import Setting
 from riskstream.core.records import OUTCOMES, Outcome, Value
 
-KEYS = ("name", "event", "features", "score", "listed", "arm", "outcome", "outputs", "fired")
+KEYS = (
+    *("name", "recorded", "event", "features", "score", "listed", "arm"),
+    *("outcome", "outputs", "fired"),
+)
 _ARMS = ("control", "treatment")
 
 
@@ -27,11 +30,13 @@ class FlowTest:
     score: float | None
     outcome: Outcome
     listed: frozenset[str] = frozenset()
-    """The tests against managed lists that are taken to hold. The lists themselves are not read."""
+    """The tests against typed lists that are taken to hold. Managed lists are not read."""
     arms: tuple[str, ...] = _ARMS
     outputs: Mapping[str, Value] = field(default_factory=dict)
     fired: tuple[str, ...] = ()
     """Rules that must be among those that fire."""
+    is_recorded: bool = False
+    """Whether the event is by field, as rules see it, and not as a producer would write it."""
 
 
 def read_flow_tests(
@@ -47,9 +52,10 @@ def read_flow_tests(
         outputs = entry["outputs"].only(*flow.outputs, *THRESHOLDS, *LOAN_TERMS).entries()
         if entry["arm"] and entry["arm"].choice(_ARMS) == "treatment" and not flow.experiment:
             entry["arm"].fail("the flow has no experiment")
+        is_recorded = entry["recorded"].flag()
         tests[name] = FlowTest(
             name,
-            _read_event(entry["event"], paths, ""),
+            _read_event(entry["event"], flow.fields if is_recorded else paths, ""),
             {feature: value.optional_text() for feature, value in given.items()},
             entry["score"].number(0, 1) if entry["score"] else None,
             entry["outcome"].choice(OUTCOMES),
@@ -57,6 +63,7 @@ def read_flow_tests(
             (entry["arm"].choice(_ARMS),) if entry["arm"] else _ARMS,
             {n: read_setting(own, n, flow.outputs) if own else None for n, own in outputs.items()},
             tuple(entry["fired"].texts()),
+            is_recorded,
         )
     return tuple(tests.values())
 
@@ -64,9 +71,9 @@ def read_flow_tests(
 def _listed(item: Setting, flow: Flow, managed: Collection[str]) -> list[str]:
     """The tests that an item names: one such as `payee in mules`, or all those of a list."""
     name = item.text().rpartition(" in ")[2]
-    if name not in managed:
+    lookups = [own for arm in flow.arms for own in arm.lookups if own.list_name == name]
+    if name not in managed and not lookups:
         item.fail(f"there is no managed list '{name}'{suggest(name, managed)}")
-    lookups = (own for arm in flow.arms for own in arm.lookups if own.list_name == name)
     return [own.text for own in lookups if item.text() in (name, own.text)]
 
 

@@ -13,19 +13,22 @@ from riskstream.web.console.pages import (
     decision,
     drift,
     experiments,
+    flow_tests,
     impairments,
     lists,
+    managed_list,
     models,
     overview,
     reviews,
     rules,
     search,
     sign_in,
+    tables,
     tuning,
 )
 
 PAGES = (
-    *(sign_in, impairments),
+    *(sign_in, impairments, managed_list, tables, flow_tests),
     *(overview, search, decision, reviews, drift, models),
     *(rules, lists, tuning, experiments, changes),
 )

@@ -72,7 +72,7 @@ def _uptake(
         files = ProjectFiles.read(ctx.project.folder)
     except InputError as error:
         return Uptakes(processes, ctx.project), {}, scrub(str(error))
-    uptakes = Uptakes(processes, files.project)
+    uptakes = Uptakes(processes, files.project, ctx.server.flows.watcher)
     entries = (change.entry for change in changes if change.entry)
     return uptakes, uptake_of_changes(files, uptakes, entries), ""
 
@@ -81,7 +81,7 @@ def _obstacle(approvals: Approvals, edit: Edit) -> str:
     """Why a proposed edit cannot be approved as things stand, or nothing."""
     try:
         approvals.check(edit)
-    except InputError as error:
+    except RiskstreamError as error:
         return scrub(str(error))
     return ""
 

@@ -8,7 +8,9 @@ from aiohttp import web
 
 from riskstream.audit.labels.verdicts import LABEL_SOURCE
 from riskstream.audit.queries.search import entities_of
-from riskstream.core.records import Audit
+from riskstream.audit.reports.history import thresholds_of
+from riskstream.core.decision_tables.table import THRESHOLDS
+from riskstream.core.records import OUTCOMES, Audit
 from riskstream.core.times import format_time
 from riskstream.web.console.charts.decision import SCORE_SCALE, score_bands, timeline_chart
 from riskstream.web.console.charts.neighbourhood import neighbourhood_chart
@@ -42,6 +44,8 @@ async def _show(ctx: RequestContext) -> web.Response:
     others = waiting[place:] + waiting[: max(place - 1, 0)]
     has_label = any(label.source == LABEL_SOURCE for label in view.labels)
     score = audit.decision.score
+    applied = thresholds_of(audit.decision, view.policy)
+    thresholds = {outcome: applied[outcome] for outcome in OUTCOMES if outcome in applied}
     return page(
         ctx,
         "decision.html",
@@ -50,7 +54,9 @@ async def _show(ctx: RequestContext) -> web.Response:
         view=view,
         entities=entities,
         entity=entity,
-        bands=score_bands(view.policy.thresholds) if view.policy else [],
+        bands=score_bands(thresholds) if view.policy else [],
+        has_own_thresholds=any(name in THRESHOLDS for name in audit.decision.outputs or ()),
+        tables={table.name: table for table in view.policy.decision_tables} if view.policy else {},
         score_x=None if score is None else SCORE_SCALE(score),
         conditions={rule.name: rule.when for rule in view.policy.rules} if view.policy else {},
         labels=[

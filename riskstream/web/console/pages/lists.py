@@ -1,34 +1,25 @@
-"""The lists pages: the project's lists, and the editor of one."""
+"""The lists pages: all lists, and the editor of one that is kept in the project's files."""
 
-from dataclasses import dataclass
 from http import HTTPStatus
 
 from aiohttp import web
 
 from riskstream.core.errors import InputError, RiskstreamError
+from riskstream.core.lists.typed_list import managed_lists
+from riskstream.core.lists.types import LIST_TYPES
 from riskstream.core.privacy import hash_card_numbers, scrub
-from riskstream.core.project.hashed_lists import list_readers
 from riskstream.web.console import change_forms as forms
-from riskstream.web.console.render import link, page
-from riskstream.web.governance.edits import ListEdit
+from riskstream.web.console.list_summaries import managed_summary, summary_of
+from riskstream.web.console.pages import managed_list
+from riskstream.web.console.render import link, page, redirect
+from riskstream.web.governance.edits import EntryEdit, ListEdit
 from riskstream.web.governance.list_edits import ListMembers, plan_list_edit
-from riskstream.web.governance.project_files import ProjectFiles, is_writable
+from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 _MEMBERS_SHOWN = 200
 _TEXT_FIELDS = ("add", "remove", "find")
-
-
-@dataclass(frozen=True)
-class _ListSummary:
-    """A list's size, the file that holds it, and the rules and features that use it."""
-
-    name: str
-    size: int
-    file: str
-    is_writable: bool
-    users: list[str]
 
 
 def routes(_server: ServerContext) -> list[Route]:
@@ -41,8 +32,11 @@ def routes(_server: ServerContext) -> list[Route]:
 
 async def _show_all(ctx: RequestContext) -> web.Response:
     files = await ctx.offload(ProjectFiles.read, ctx.project.folder)
-    lists = [_summary(files, name) for name in files.project.lists]
-    waiting = await forms.waiting(ctx, ListEdit)
+    project, views = files.project, ctx.server.list_views
+    managed = managed_lists(project.typed_lists)
+    lists = [await ctx.offload(managed_summary, project, name, views) for name in managed]
+    lists += [summary_of(files, name) for name in project.lists]
+    waiting = await forms.waiting(ctx, ListEdit, EntryEdit)
     uptakes = await forms.uptakes_of(ctx, files)
     return page(ctx, "lists.html", lists=lists, waiting=waiting, uptakes=uptakes)
 
@@ -52,9 +46,12 @@ async def _edit(ctx: RequestContext) -> web.Response:
     files = await ctx.offload(ProjectFiles.read, ctx.project.folder)
     form = ctx.form
     name = ctx.request.query.get("name", "")
+    if name in managed_lists(files.project.typed_lists):
+        return redirect(managed_list.path_of(name))
     if name and name not in files.project.lists:
         raise RefusedError(404, "unknown_list", "the project has no such list")
-    members = await ctx.offload(ListMembers, files.project, name)
+    of, is_managed = ("", False) if name else (form.get("of", ""), "managed" in form)
+    members = await ctx.offload(ListMembers, files.project, name, of)
     new_name = hash_card_numbers(form.get("name", "").strip(), files.project.hash_card)
     texts = {key: await ctx.offload(members.echoed, form.get(key, "")) for key in _TEXT_FIELDS}
     pressed = form.get("action")
@@ -63,13 +60,22 @@ async def _edit(ctx: RequestContext) -> web.Response:
     try:
         typed = {key: await ctx.offload(members.parse, form.get(key, "")) for key in _TEXT_FIELDS}
         if pressed == "find":
-            found = [(member, member in members) for member in typed["find"]]
+            values = filter(None, map(str.strip, form.get("find", "").splitlines()))
+            found = [(members.hidden(value), members.matches(value)) for value in values]
         elif ctx.request.method == "POST":
             edit = await ctx.offload(
-                plan_list_edit, files, name or new_name, typed["add"], typed["remove"], not name
+                plan_list_edit,
+                files,
+                name or new_name,
+                typed["add"],
+                typed["remove"],
+                not name,
+                of,
+                is_managed,
             )
             if pressed == "activate":
-                return await forms.submit(ctx, edit, link("lists", "edit", name=edit.name))
+                then = link("lists", "entries" if is_managed else "edit", name=edit.name)
+                return await forms.submit(ctx, edit, then)
             if pressed not in ("validate", "backtest"):
                 raise InputError(forms.UNKNOWN_BUTTON)
             feedback = await forms.dry_run(ctx, files, edit, backtest=pressed == "backtest")
@@ -84,7 +90,10 @@ async def _edit(ctx: RequestContext) -> web.Response:
         ctx,
         "list.html",
         feedback.status,
-        summary=_summary(files, name),
+        summary=summary_of(files, name),
+        types=list(LIST_TYPES),
+        of=of,
+        is_managed=is_managed,
         members=(await ctx.offload(members.shown))[:_MEMBERS_SHOWN],
         new_name=new_name,
         texts=texts,
@@ -95,12 +104,3 @@ async def _edit(ctx: RequestContext) -> web.Response:
         waiting=await forms.waiting(ctx, ListEdit),
         uptakes=await forms.uptakes_of(ctx, files),
     )
-
-
-def _summary(files: ProjectFiles, name: str) -> _ListSummary:
-    users = []
-    for flow in files.project.flows.values():
-        users += [f"{flow.name}: {user}" for user, own in list_readers(flow) if name in own.lists]
-    file = files.list_file(name) or files.file
-    size = len(files.project.lists.get(name, ()))
-    return _ListSummary(name, size, file.name, is_writable(file), users)

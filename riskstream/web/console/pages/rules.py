@@ -8,6 +8,7 @@ from aiohttp import web
 
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.expressions.functions.registry import function_names
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.privacy import scrub
 from riskstream.web.console import change_forms as forms
 from riskstream.web.console.render import link, page
@@ -20,7 +21,7 @@ from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Rou
 from riskstream.web.http.problems import RefusedError
 
 _ICON = "M4 7h9m4 0h3M4 17h3m4 0h9M13 4.5v5h4v-5zM7 14.5v5h4v-5z"
-_MENU = MenuEntry("Rules", _ICON, also_under=(link("lists"),))
+_MENU = MenuEntry("Rules", _ICON, also_under=(link("lists"), link("tables"), link("tests")))
 _ACTIONS: dict[str, Action] = {
     **{action: action for action in get_args(Action)},
     "validate": "activate",
@@ -68,6 +69,8 @@ async def _change(ctx: RequestContext) -> web.Response:
     pressed = ctx.form.get("action", "")
     files = await ctx.offload(ProjectFiles.read, ctx.project.folder)
     form = ctx.form | ({"name": name} if name else {})
+    form = await ctx.offload(rule_edits.with_saved_effects, files, flow.name, form)
+    flow = files.project.flow(flow.name)
     # Unchecked, so that even text that is refused comes back in the form.
     draft = await ctx.offload(rule_edits.rule_text, files.project, flow, form)
     try:
@@ -123,7 +126,9 @@ async def _editor(
         waiting=await forms.waiting(ctx, RuleEdit),
         uptakes=await forms.uptakes_of(ctx, files),
         functions=sorted([*function_names(), *files.project.plugins.functions]),
-        lists=sorted(files.project.lists),
+        lists=sorted({*files.project.lists, *files.project.typed_lists}),
+        managed=sorted(managed_lists(files.project.typed_lists)),
+        effect_fields=rule_edits.effect_fields(draft or new),
     )
 
 
