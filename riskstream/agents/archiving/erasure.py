@@ -21,7 +21,7 @@ from riskstream.core.lists.editing import ListEditor
 from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.lineage import dependents
 from riskstream.core.project.lost_keys import GivenUpKeys
-from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.model import PRIVATE_FOLDER, Flow, Project
 from riskstream.core.project.sections.evidence_graph import graph_settings
 from riskstream.core.project.sections.evidence_sources import data_sources
 from riskstream.core.readers.files.set_aside import erase_set_aside
@@ -214,6 +214,8 @@ def _left_in_project(project: Project, entity: EntityQuery) -> Iterator[str]:
         stored = {as_stored(own, member, project.hash_card) for own in fields for member in members}
         if stored & entity.values:
             yield f"The list '{name}', which names it, with its stored policies and its changes."
+    if (project.folder / PRIVATE_FOLDER / "experiments").exists():
+        yield f"The guardrails' working files. Delete {PRIVATE_FOLDER}/experiments to rebuild them."
     for name in managed_lists(project.typed_lists):
         editor = ListEditor(project, name)
         if editor.history({key for own in entity.values if (key := editor.list.type.key_of(own))}):

@@ -19,6 +19,7 @@ from riskstream.decisions.checks.seen_values import SeenValues
 from riskstream.decisions.checks.sources import source_problems
 from riskstream.decisions.checks.tables import table_problems, unset_outputs
 from riskstream.decisions.lending.reasons import safe_name
+from riskstream.inference.registry.experiments import ended_notice
 from riskstream.inference.registry.store import ModelRegistry
 
 TRAINING_DATA = "the training data"
@@ -29,7 +30,7 @@ class FlowWarning(Struct, frozen=True):
 
     flow: str
     part: str
-    """rule, feature, field, source, settles, reasons, table, output or list."""
+    """rule, feature, field, source, settles, reasons, table, output, list or experiment."""
     name: str
     code: str
     text: str
@@ -63,6 +64,9 @@ def flow_warnings(
         found += table_problems(project, arm, samples)
         found += list_problems(project, arm)
     found += unset_outputs(flow)
+    with suppress(RiskstreamError):  # Whatever needs the model store reports that it is away.
+        if flow.experiment and (notice := ended_notice(project, flow)):
+            found.append(("experiment", flow.experiment.name, "ended", notice))
     if TRAINING_DATA in samples and (names := _unworded(flow, samples[TRAINING_DATA])):
         text = f"{name_some(names, 6)}: only a column's name words this, so it is not customer_safe"
         found.append(("reasons", "", "unworded", f"{text}; give each a name or a text of your own"))
