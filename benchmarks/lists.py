@@ -104,6 +104,7 @@ class _Probes:
         key = run(deployment.folder, "keys", "create", "--role=producer").strip()
         self._clients = [riskstream.Client(url, key) for url in urls]
         self._producer = Producer({"bootstrap.servers": deployment.kafka, "linger.ms": 0})
+        resources.callback(self._producer.flush, 10)
         self._partitions = range(len(end_offsets(deployment.kafka, FLOW)))
         reader = TopicReader(deployment.kafka, "decisions", from_beginning=False)
         self._reader = resources.enter_context(closing(reader))
