@@ -16,6 +16,7 @@ from riskstream.audit.columns import LoggedDecisions, is_usable
 from riskstream.audit.log import AuditLog
 from riskstream.core.columns import Integers
 from riskstream.core.errors import RiskstreamError
+from riskstream.core.expressions.expression import Kind
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.labels import BAD, GOOD
 from riskstream.core.records import OUTCOMES
@@ -66,6 +67,8 @@ class DraftEffect(Struct, kw_only=True):
     hits: int | None = None
     """How often the drafted rule would have fired."""
     failed: int = 0
+    unmatchable: list[str] = []
+    """The lists with card prefixes or whole domains, which no archived hash can match."""
 
 
 def draft_effects(files: ProjectFiles, edit: FileEdit) -> list[DraftEffect]:
@@ -122,6 +125,9 @@ def _effect(
             for row in np.flatnonzero(changed)[::-1][:_EXAMPLES].tolist()
         ],
     )
+    lookups = (own for own in draft.flow(name).lookups if own.kind in (Kind.CARD, Kind.EMAIL))
+    lists = {own.list_name for own in lookups}
+    effect.unmatchable = sorted(own for own in lists if draft.typed_lists[own].members.shapes)
     if rule := next((r for r in draft.flow(name).rules if r.name == rule_name), None):
         inputs = Policy(draft, draft.flow(name), {}).inputs(columns, logged.scores)
         holds = rule.when.evaluate(inputs, size)

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -38,6 +38,10 @@ class ListView:
     rests_until_s: float
     is_current: bool = True
 
+    def is_of(self, files: Collection[str]) -> bool:
+        """Whether it still holds for a list that has these files."""
+        return self.files == set(files) and now_us() < self.expires_us
+
 
 class EntryPage(Struct):
     """Some of a managed list's entries, the latest first."""
@@ -63,25 +67,17 @@ class ListViews:
         """The list now, or an earlier view while it is read again. None if there is none yet."""
         key = name, project.typed_lists[name].type.name
         files = managed_lists(project.typed_lists)[name].store.listing().keys()
-        for _ in range(2):  # A reading that was under way may have begun before the last change.
-            with self._lock:
-                if (job := self._jobs.get(key)) and job.done():
-                    self._views[key] = self._jobs.pop(key).result()
-                known = self._views.get(key)
-                if known and known.files >= files and now_us() < known.expires_us:
-                    return known
-                if known and time.monotonic() < known.rests_until_s:
-                    break
-                if key not in self._jobs:
-                    self._jobs[key] = self.reader.submit(_read, project, name)
-                job = self._jobs[key]
-            with suppress(TimeoutError):
-                known = job.result(_WAIT_S)
-                if known.files >= files:
-                    return known
-                continue
-            break
-        return known and replace(known, is_current=False)
+        with self._lock:
+            known = self._latest(key)
+            if known and known.is_of(files):
+                return known
+            if key in self._jobs or (known and time.monotonic() < known.rests_until_s):
+                return known and replace(known, is_current=False)
+            job = self._jobs[key] = self.reader.submit(_read, project, name)
+        wait([job], _WAIT_S)
+        with self._lock:
+            known = self._latest(key)
+        return known and replace(known, is_current=job.done())
 
     def page(self, project: Project, name: str, after: str | None, limit: int) -> EntryPage:
         """The entries after a cursor. A first page is read afresh, and later ones may not be."""
@@ -89,6 +85,7 @@ class ListViews:
         if not after or not paged or paged[0] != name:
             entries = self.reader.submit(_sorted_entries, project, name).result()
             paged = self._paged = name, entries, time.monotonic()
+            self.reader.submit(pa.default_memory_pool().release_unused)
         entries = paged[1]
         start = _place_after(entries, after) if after else 0
         part = entries.slice(start, limit)
@@ -96,9 +93,16 @@ class ListViews:
         cursor = None if is_last else f"{part['at_us'][-1].as_py():x} {part['key'][-1]}"
         return EntryPage(len(entries), as_entries(part), cursor)
 
+    def _latest(self, key: tuple[str, str]) -> ListView | None:
+        """The last view that was finished. It raises, once, if a reading has failed."""
+        if (job := self._jobs.get(key)) and job.done():
+            self._views[key] = self._jobs.pop(key).result()
+        return self._views.get(key)
+
     async def forget_pages(self) -> None:
         if self._paged and time.monotonic() > self._paged[2] + _PAGING_S:
             self._paged = None
+            self.reader.submit(pa.default_memory_pool().release_unused)
 
 
 def _read(project: Project, name: str) -> ListView:

@@ -176,7 +176,19 @@ def test_a_decision_is_saved_as_a_test_which_then_guards_its_table(api, page):
     page.get_by_label("Rows").fill(rows.replace("s2,200", "s2,1"))
     press(page, "Backtest")
     expect(page.get_by_text("passes all 2 tests")).to_be_visible()
+    expect(page.get_by_text("whole domains in prepaid match")).to_be_visible()
     press(page, "Activate")
     deployment.wait(lambda: decide(api, shop="s2")["outcome"] == "decline")
     page.get_by_role("link", name="Changes", exact=True).click()
     expect(page.get_by_label("Log").locator("ins").first).to_have_text("s2,1,off")
+
+
+def test_with_a_second_approver_an_entry_sent_over_http_waits_as_a_proposal(api, page):
+    with (api.deployment.folder / "riskstream.yaml").open("a") as file:
+        file.write("console: {second_approver: true}\n")
+    answer = api.post("/v1/lists/blocked/add", json={"values": ["c9"], "for": "1h"})
+    assert (answer.status_code, decide(api, pan="c9")["outcome"]) == (202, "approve")
+    page.goto(api.url + "/console/changes")
+    expect(page.get_by_label(f"Proposal {answer.json()['change']}")).to_contain_text("for: 1h")
+    press(page, "Approve")
+    assert decide(api, pan="c9")["outcome"] == "decline"

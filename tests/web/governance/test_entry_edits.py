@@ -7,7 +7,8 @@ import pytest
 
 from riskstream.core.errors import InputError
 from riskstream.core.lists.editing import ListEditor
-from riskstream.web.governance import entry_edits
+from riskstream.core.times import DAY, now_us
+from riskstream.web.governance import entry_edits, list_views
 from riskstream.web.governance.approvals import Approvals
 from riskstream.web.governance.change_log import ChangeLog
 from riskstream.web.governance.edits import ForbiddenError, StaleError
@@ -16,6 +17,7 @@ from riskstream.web.governance.list_views import ListViews
 from riskstream.web.keys import KeyStore
 from tests.support.payments import CARD
 from tests.support.program import write_project
+from tests.support.waits import wait_for
 
 UNISSUED = "9999888877776666"
 PROJECT = """
@@ -110,3 +112,18 @@ def test_pages_miss_no_entry_although_others_are_removed_meanwhile(project):
         editor.remove([page.entries[0].key, page.entries[-1].key], "ana")
         after = page.next
     assert (sorted(seen), after) == (sorted(f"c{n}" for n in range(25)), None)
+
+
+def test_a_lists_view_is_kept_until_the_list_changes_or_an_entry_expires(project, monkeypatch):
+    editor, views = ListEditor(project, "cards"), ListViews()
+
+    def current():
+        return wait_for(lambda: (view := views.view(project, "cards")) and view.is_current and view)
+
+    editor.add(editor.new_entries("c1"), "ana")
+    assert current().latest is current().latest
+    editor.add(editor.new_entries("c2", until_us=now_us() + DAY), "bo")
+    view = current()
+    assert [entry.by for entry in view.latest] == ["bo", "ana"]
+    monkeypatch.setattr(list_views, "now_us", lambda: now_us() + DAY)
+    assert not view.is_of(view.files)

@@ -55,7 +55,8 @@ async def _show(ctx: RequestContext) -> web.Response:
         found=found,
         is_lookup=form.get("action") == "find",
         feedback=feedback,
-        waiting=await forms.waiting(ctx, EntryEdit),
+        # Finding proposals takes one reading of the whole change log.
+        waiting=await forms.waiting(ctx, EntryEdit) if project.console.second_approver else [],
         max_note=MAX_NOTE,
     )
 
