@@ -46,7 +46,8 @@ def say(sentence: Sentence, value: Value, values: Mapping[str, Value]) -> str:
     text = sentence.text
     if sentence.usual is not None and value != sentence.usual:
         text = sentence.high if value > sentence.usual else sentence.low
-    return text.replace(_PLURAL, "s" * (value != 1)).replace(_VALUE, in_unit(value, sentence.unit))
+    text = text.replace(_PLURAL, "" if value == 1 else "s")
+    return text.replace(_VALUE, in_unit(value, sentence.unit))
 
 
 def _is_missing(value: Value) -> bool:

@@ -128,3 +128,9 @@ def test_a_loans_reasons_are_material_and_safe_only_in_known_words_or_the_lender
     project = tmp_path / "riskstream.yaml"
     project.write_text(project.read_text().replace("{name: x7}", "{name: use of credit}"))
     assert ("Use of credit: too high", True) in reasons()
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_value_from_a_column_reads_as_a_plain_number_does(text_of, count):
+    for name in text_of.flow.computed:
+        assert text_of(name, np.float64(count), 2) == text_of(name, count, 2)
