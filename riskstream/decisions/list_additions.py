@@ -1,22 +1,26 @@
 """What rules add to managed lists, and how the later events of a batch or a file come to see it."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from riskstream.core.columns import Columns, Numbers, Texts
-from riskstream.core.expressions.list_tests import ALSO_LISTED
+from riskstream.core.expressions.expression import Expression
+from riskstream.core.expressions.list_tests import ALSO_LISTED, GROUP
 from riskstream.core.lists.store import EXTEND, NEVER, ListChange
 from riskstream.core.lists.typed_list import managed_lists, rule_author
-from riskstream.core.project.model import Flow, Project
+from riskstream.core.lists.types import ListType, Values, shape_of
+from riskstream.core.project.model import DerivedFeature, Flow, Project
 from riskstream.core.records import ListAddition
 from riskstream.core.times import SECOND
 from riskstream.decisions.ledger.entries import LedgerEntry
 
 _WORTH_EXTENDING = 0.01
 """An entry is extended once this share of its time has passed, so a burst writes it only once."""
+_PATTERN_CALL = re.compile(r"[\s(]*(subnet|domain)\s*\(")
 Additions = Mapping[int, Sequence[ListAddition]]
 """By row."""
 
@@ -33,12 +37,21 @@ def wanted_additions(
             for own in rule.adds:
                 event = {name: columns[name][row : row + 1] for name in own.value.names}
                 (value,) = own.value.evaluate(event, 1)
-                key = value and project.typed_lists[own.list_name].type.key_of(value)
+                type_ = project.typed_lists[own.list_name].type
+                key = value and type_.key_to_add(value, _gives_patterns(flow, own.value))
                 seconds = own.for_us and own.for_us / SECOND
                 wanted.setdefault(row, []).append(
                     ListAddition(own.list_name, key, rule.name, seconds)
                 )
     return wanted
+
+
+def _gives_patterns(flow: Flow, value: Expression) -> bool:
+    """Whether an expression, or the feature that it names, gives networks or domains."""
+    feature = flow.features.get(value.text.strip())
+    if isinstance(feature, DerivedFeature):
+        return _gives_patterns(flow, feature.expression)
+    return bool(_PATTERN_CALL.match(value.text))
 
 
 def extends(addition: ListAddition, time_us: float, listed_until_us: float) -> bool:
@@ -56,7 +69,8 @@ def change_of(flow: str, event_id: str, decided_us: int, addition: ListAddition)
     """A decision's addition as a change of its list. Whoever makes it gets the same."""
     times_us = decided_us, decided_us, _end_us(addition, decided_us)
     by, note = rule_author(flow, addition.rule), f"{flow}:{event_id}"
-    return ListChange(str(addition.entry), 0, EXTEND, *times_us, by, "", note)
+    key = str(addition.entry)
+    return ListChange(key, shape_of(key), EXTEND, *times_us, by, "", note)
 
 
 def drop_needless_additions(project: Project, entries: Iterable[LedgerEntry]) -> None:
@@ -86,27 +100,44 @@ def extend_lists(project: Project, flow: Flow, decided: Iterable[tuple[str, Ledg
         managed_lists(project.typed_lists)[name].extend_soon(own_changes)
 
 
+class _MatchingRows:
+    """Finds the rows of one look-up whose values match an entry."""
+
+    def __init__(self, type_: ListType, values: Values, groups: Values) -> None:
+        self._type, self._values, self._groups = type_, values, groups
+        self._by_shape: dict[int, dict[str | None, list[int]]] = {}
+
+    def of(self, key: str) -> list[int]:
+        shape = shape_of(key)
+        if shape not in self._by_shape:
+            *_, keys = self._type.probes(self._values, self._groups, {shape} - {0})
+            self._by_shape[shape] = defaultdict(list)
+            for row, own in enumerate(keys):
+                self._by_shape[shape][own].append(row)
+        return self._by_shape[shape].get(key, [])
+
+
 class AddedEntries:
     """Finds the events whose values a rule has added for an earlier one. Events come in order."""
 
     def __init__(self, project: Project, flow: Flow, columns: Columns, times_us: Numbers) -> None:
         self._times_us = times_us
-        self._rows: dict[str, tuple[str, dict[str | None, list[int]]]] = {}
-        """For each look-up's column, its list and the rows that have each key."""
+        self._rows: dict[str, tuple[str, _MatchingRows]] = {}
+        """For each look-up's column, its list and its rows."""
         for lookup in flow.added_lookups:
-            key_of, rows = project.typed_lists[lookup.list_name].type.key_of, defaultdict(list)
-            for row, value in enumerate(lookup.values(columns, len(times_us)).tolist()):
-                rows[value and key_of(value)].append(row)
+            values = lookup.values(columns, len(times_us)).tolist()
+            groups = columns.get(f"{GROUP}{lookup.variable}", np.full(len(values), None)).tolist()
+            rows = _MatchingRows(project.typed_lists[lookup.list_name].type, values, groups)
             self._rows[ALSO_LISTED + lookup.text] = lookup.list_name, rows
 
     def columns(self, additions: Additions) -> dict[str, Texts]:
         """For each look-up, the entry that each event matches because of the additions."""
         periods = self._periods(additions)
         columns = {}
-        for name, (list_name, rows_of) in self._rows.items():
+        for name, (list_name, matching) in self._rows.items():
             columns[name] = found = np.full(len(self._times_us), None)
             for key, (adders, ends_us) in periods.get(list_name, {}).items():
-                rows = np.array(rows_of.get(key, ()), np.int64)
+                rows = np.array(matching.of(key), np.int64)
                 ends = np.array([-math.inf, *ends_us])[np.searchsorted(adders, rows)]
                 found[rows[self._times_us[rows] < ends]] = key
         return columns

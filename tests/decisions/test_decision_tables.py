@@ -283,3 +283,16 @@ def test_an_experiment_keeps_each_card_in_one_arm_as_its_share_grows(tmp_path):
     few, many = treated("20%"), treated("60%")
     assert 40 < len(few) < 120 < 190 < len(many) < 290
     assert few < many
+
+
+def test_a_card_number_in_a_cell_is_refused_and_not_repeated(tmp_path):
+    with pytest.raises(InputError, match="holds no card number") as error:
+        flow_of(tmp_path, TABLE.replace("channel: pos", 'channel: "4111 1111 1111 1111"'))
+    assert "4111" not in str(error.value)
+
+
+def test_check_warns_of_a_condition_that_is_also_a_value(tmp_path):
+    flow_of(tmp_path, "{inputs: [channel], rows: [{channel: not set, limit: 5}], otherwise: usual}")
+    (tmp_path / "in.csv").write_text("id,at,amount,pan,channel\n1,2025-03-01,5,c,not set")
+    said = riskstream(tmp_path, "check", "transactions", "--sample", tmp_path / "in.csv", "--json")
+    assert "'not set' is read as a condition" in said.out

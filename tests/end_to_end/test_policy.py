@@ -1,5 +1,6 @@
 """Managed lists, tables, tests and an experiment, on a running worker and server."""
 
+import asyncio
 import json
 import shutil
 from contextlib import closing
@@ -9,9 +10,12 @@ import pytest
 import redis
 
 from riskstream.agents.archiving.additions import AdditionKeeper
+from riskstream.agents.worker.live_lists import LiveLists
 from riskstream.audit.log import AuditLog, DecisionFilter
 from riskstream.core.lists.editing import ListEditor
 from riskstream.core.project.loader import load_project
+from riskstream.core.redis.keyspace import open_keyspace
+from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.inference.registry.experiments import ExperimentStore
 from tests.support.deployment import Deployment
 from tests.support.payments import payment
@@ -119,6 +123,29 @@ def test_the_archiver_stores_an_entry_that_its_worker_did_not(api, tmp_path):
     original = ListEditor(load_project(api.deployment.folder), "blocked")
     api.deployment.wait(lambda: len(original.list.managed.store.changes()) == 2)  # Once by each.
     assert ListEditor(project, "blocked").entries().to_pylist() == original.entries().to_pylist()
+
+
+def test_a_process_that_finds_no_files_of_a_used_list_says_so(api, tmp_path):
+    deployment = api.deployment
+    shutil.copytree(
+        deployment.folder,
+        tmp_path / "copy",
+        ignore=shutil.ignore_patterns(".lists", "archive", ".*.draft"),
+    )
+    project = load_project(tmp_path / "copy")
+
+    async def lost():
+        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
+            lists = LiveLists(keyspace)
+            await lists.load(project)
+            await lists.report_lost()
+        return {own.subject for own in IMPAIRMENTS.current() if own.kind == "list_lost"}
+
+    deployment.wait(lambda: asyncio.run(lost()) == {"blocked", "paused"})
+    ListEditor(project, "paused").add(ListEditor(project, "paused").new_entries("s9"), "a test")
+    assert asyncio.run(lost()) == {"blocked"}
+    IMPAIRMENTS.clear("list_lost", "blocked")
+    assert "has no files" not in deployment.log()
 
 
 def test_an_entry_survives_the_loss_of_redis(api):

@@ -47,7 +47,7 @@ class LiveFlows:
         self.counters: dict[str, StreamCounter] = {}
         self.processes = processes.ProcessList(shared.keyspace)
         self._resources = resources
-        self._lists = LiveLists()
+        self._lists = LiveLists(shared.keyspace)
         resources.push_async_callback(self._lists.close)
         self._loader = ModelLoader(project, resources)
         self._tables = [LiveTables(project, project.sources.values())]

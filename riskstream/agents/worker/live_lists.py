@@ -5,11 +5,12 @@ import time
 from contextlib import suppress
 
 from riskstream.agents.periodic import PeriodicTask
-from riskstream.core.errors import RiskstreamError
+from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.lists.editing import ListEditor
 from riskstream.core.lists.managed import ManagedList
 from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.model import Project
+from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 
 _EVERY_S = 0.25
@@ -24,7 +25,10 @@ class LiveLists:
     While they cannot be read, events are decided with the entries that were last seen.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self._marked: set[str] = set()
+        """The lists of which Redis has been told that they have files."""
         self._lists: dict[str, ManagedList] = {}
         self._editors: dict[str, ListEditor] = {}
         self._work: dict[str, tuple[asyncio.Task[None], float]] = {}
@@ -36,6 +40,7 @@ class LiveLists:
         return [
             PeriodicTask("lists", self._follow, _EVERY_S),
             PeriodicTask("lists' keys", self._check_keys, 5),
+            PeriodicTask("lost lists", self.report_lost, 2),
         ]
 
     async def load(self, project: Project) -> None:
@@ -53,6 +58,26 @@ class LiveLists:
             own.is_followed = False
             with suppress(RiskstreamError, TimeoutError):  # The archiver stores them too.
                 await asyncio.wait_for(asyncio.to_thread(own.flush), _SILENT_S)
+
+    async def report_lost(self) -> None:
+        """Reports the lists that have no files, although some process has seen them with some.
+
+        Only the marker in Redis tells such a list from a new one.
+        """
+        keyspace = self._keyspace
+        for name in self._lists.keys() - self._marked:
+            marker, own = keyspace.key(f"list-used-1:{name}"), self._lists[name]
+            with suppress(ServiceError):  # That Redis is down is reported elsewhere.
+                if own.has_files:
+                    await keyspace.command("SET", marker, 1)
+                    self._marked.add(name)
+                    IMPAIRMENTS.clear("list_lost", name)
+                elif await keyspace.command("GET", marker) and await _is_still_empty(own):
+                    text = (
+                        f"it had entries, but {own.store.place} has no files, so nothing matches; "
+                        "restore them, or add an entry to begin anew"
+                    )
+                    IMPAIRMENTS.report("list_lost", name, text, for_s=10)
 
     async def _follow(self) -> None:
         """Starts a refresh of each list that has none under way, so that none waits for another."""
@@ -86,6 +111,11 @@ class LiveLists:
         self._stale = {name: text for name, text in texts.items() if text}
         IMPAIRMENTS.replace("list_old_key", self._stale)
         await asyncio.sleep(_STALE_CHECK_S if self._stale else 0)
+
+
+async def _is_still_empty(own: ManagedList) -> bool:
+    """Another process may have seen a list's first file a moment before this one."""
+    return not await asyncio.to_thread(own.store.listing)
 
 
 def _report(name: str, problem: object) -> None:

@@ -14,6 +14,7 @@ import yaml
 
 from riskstream.core.addresses import NoTriton, service_address, triton_address
 from riskstream.core.errors import RiskstreamError
+from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.loader import load_project, read_utf8
 from riskstream.core.project.model import DEFAULT_TOPICS, FILE_NAME, STREAM_TOPICS, Flow, Project
 from riskstream.core.project.settings import Setting
@@ -75,6 +76,9 @@ def scratch_project(
             origin = ModelRegistry(live, flow)
             names = champion.manifest.attachments
             copy.register(champion, {n: origin.attachment(champion, n) or b"" for n in names})
+        for listed, own in managed_lists(live.typed_lists).items():
+            if len(changes := own.store.changes()):
+                managed_lists(project.typed_lists)[listed].write(changes)
         with copy.journal.change() as change:
             change.state.frozen = True
         try:
@@ -97,18 +101,28 @@ def project_text(live: Project, flow: Flow, name: str) -> str:
             return entry
         return without(entry) | {"file": str((live.folder / entry["file"].text()).resolve())}
 
+    def with_tables(entry: Setting) -> dict[str, object]:
+        """What takes the place of a flow's decision tables, and of its experiment's."""
+        found: dict[str, object] = {}
+        if tables := entry["decision_tables"].entries():
+            found["decision_tables"] = {n: with_full_path(own) for n, own in tables.items()}
+        if experiment := entry["experiment"]:
+            found["experiment"] = without(experiment) | with_tables(experiment)
+        return found
+
     needed = [flow.name]  # What its windows read stays empty, but is asked for as it is live.
     for source in needed:
         needed += [other for other in live.sources[source].reads if other not in needed]
 
-    def copies(section: str) -> dict[str, object]:
-        found: dict[str, object] = {}
+    def copies(section: str) -> dict[str, dict[str, object]]:
+        found: dict[str, dict[str, object]] = {}
         for source, entry in root[section].entries().items():
             effects = ("reverses", "settles")
             stray = [key for key in effects if entry[key]["flow"].optional_text() not in needed]
             topic = f"{name}.events" if source == flow.name else f"{name}.{source}.events"
             if source in needed:
                 found[source] = without(entry, "start", *stray) | {"topic": topic}
+                found[source] |= with_tables(entry)
         return found
 
     topics = DEFAULT_TOPICS | STREAM_TOPICS

@@ -70,7 +70,7 @@ def remove(
     ] = False,
 ) -> None:
     """Remove entries, given as values or as the keys that 'lists show' prints."""
-    _, editor = _open(context, name)
+    project, editor = _open(context, name)
     _refuse_split_value(editor, values)
     keys: list[EntryKey] = [key for value in values for key in editor.keys(value)]
     wanted = {own.key for own in keys}
@@ -88,9 +88,24 @@ def remove(
     editor.remove(wanted, current_user(), why)
     if erase:
         editor.erase(wanted)
+        _warn_of_change_log(project, name, wanted)
     note(f"{'Erased' if erase else 'Removed'} {_count(len(wanted))} from {name}. {_FOLLOW}")
     for covering in filter(None, map(editor.matching, values)):
         warn(f"a removed value still matches the entry {covering}")
+
+
+def _warn_of_change_log(project: "Project", name: str, keys: set[str]) -> None:
+    from riskstream.web.governance.change_log import ChangeLog
+    from riskstream.web.governance.edits import EntryEdit
+
+    numbers = [
+        str(entry.number)
+        for entry in ChangeLog(project).entries()
+        if isinstance(entry.edit, EntryEdit) and entry.edit.name == name
+        if keys & {own.key for own in entry.edit.entries}
+    ]
+    if numbers:
+        warn(f"the change log is never rewritten, and still names it: changes {', '.join(numbers)}")
 
 
 @lists.command("import")

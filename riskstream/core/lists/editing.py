@@ -105,7 +105,7 @@ class ListEditor:
             present = present.filter(pc.equal(present["action"], ADD))
             gone = present.join(table, "key", join_type="left anti")["key"].to_pylist()
             removals = _removals(gone, by, "", at_us)
-            table = table.join(present, ["key", "until_us", "note"], join_type="left anti")
+            table = _changed(table, present)
         if len(table) or len(removals):
             self._managed.write(pa.concat_tables([table, removals]))
         return len(table), len(removals)
@@ -203,6 +203,15 @@ def as_entries(changes: pa.Table) -> list[ListEntry]:
         )
         for own in (ListChange(**row) for row in changes.to_pylist())
     ]
+
+
+def _changed(additions: pa.Table, present: pa.Table) -> pa.Table:
+    """The additions that are new, or have another expiry, note or stated `since`."""
+    details = ["key", "until_us", "note"]
+    is_dated = pc.field("since_us") != pc.field("at_us")
+    dated = additions.filter(is_dated).join(present, [*details, "since_us"], join_type="left anti")
+    undated = additions.filter(~is_dated).join(present, details, join_type="left anti")
+    return pa.concat_tables([dated, undated])
 
 
 def _removals(keys: Iterable[str], by: str, note: str, at_us: int) -> pa.Table:

@@ -49,6 +49,11 @@ class ManagedList:
             self.refresh()
         return self._members
 
+    @property
+    def has_files(self) -> bool:
+        """Whether any change was ever stored, as far as this process has read."""
+        return bool(self._stored)
+
     def write(self, changes: pa.Table) -> None:
         """Stores changes. When it returns they are durable."""
         self.store.write(changes)

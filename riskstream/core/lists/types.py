@@ -74,6 +74,10 @@ class ListType:
         """The key of an event's own value, which is never taken for a pattern."""
         return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
+    def key_to_add(self, value: str, is_pattern: bool) -> str | None:
+        """The key that a rule adds. `is_pattern` if the value is from `subnet` or `domain`."""
+        return self.key_of(value)
+
     def probes(self, values: Values, groups: Values, shapes: Collection[int]) -> Iterator[Values]:
         """The keys to look for, one for each value: its own first, and then those of patterns."""
         yield [value and self.key_of(value) for value in values]
@@ -171,6 +175,9 @@ class EmailType(DetailType):
 
     holds = "an email address"
 
+    def key_to_add(self, value: str, is_pattern: bool) -> str | None:
+        return f"*@{email_domain(f'@{value}')}" if is_pattern else self.key_of(value)
+
     def probes(self, values: Values, groups: Values, shapes: Collection[int]) -> Iterator[Values]:
         yield from super().probes(values, groups, shapes)
         if shapes:
@@ -196,6 +203,10 @@ class NetworkType(ListType):
         address = _read_address(value)
         return address and _network_key(*address)
 
+    def key_to_add(self, value: str, is_pattern: bool) -> str | None:
+        # Otherwise one event that gave 0.0.0.0/0 as its address would block everybody.
+        return self.key_of(value) if is_pattern or "/" not in value else None
+
     def probes(self, values: Values, groups: Values, shapes: Collection[int]) -> Iterator[Values]:
         addresses = [_read_address(value) if value else None for value in values]
         yield [address and _network_key(*address) for address in addresses]
@@ -205,18 +216,14 @@ class NetworkType(ListType):
             )
             yield [
                 _network_key(own[0], length)
-                if own and len(own[0]) == size and length < own[1]
+                if own and len(own[0]) == size and length <= own[1]
                 else None
                 for own in addresses
             ]
 
     def _parse(self, text: str) -> list[EntryKey]:
-        keys = []
-        for network in _networks(text):
-            packed, length = _read_address(str(network)) or (b"", 0)
-            shape = length + 1 + _IPV6_SHAPES * (len(packed) == 16)
-            keys.append(EntryKey(_network_key(packed, length), shape * (length < 8 * len(packed))))
-        return keys
+        keys = (str(self.key_of(str(network))) for network in _networks(text))
+        return [EntryKey(key, shape_of(key)) for key in keys]
 
 
 class NameType(ListType):
@@ -242,6 +249,14 @@ LIST_TYPES: dict[str, type[ListType]] = {
     "name": NameType,
     **dict.fromkeys(("phone", "address", "account"), DetailType),
 }
+
+
+def shape_of(key: str) -> int:
+    """The shape of a network's or a whole domain's key. It is zero for any other."""
+    if "/" in key and (address := _read_address(key)):
+        packed, length = address
+        return length + 1 + _IPV6_SHAPES * (len(packed) == 16)
+    return int(key.startswith("*@"))
 
 
 def is_card_prefix(text: str) -> bool:

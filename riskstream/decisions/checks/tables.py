@@ -23,6 +23,7 @@ def table_problems(
         found = [
             *_holes(flow, table),
             *_unseen(project, flow, table, samples),
+            *_misread(table, samples),
             *_limits(flow, table),
         ]
         if protected := [name for name in table.inputs if name in flow.protected]:
@@ -56,6 +57,17 @@ def _unseen(
         for own in filter(None, tests):
             test = compile_expression(f"{name} in {[text[:70] for text in own]!r}", scope)
             yield from unmatched_values(project, flow, test, samples)
+
+
+def _misread(table: DecisionTable, samples: Mapping[str, SeenValues]) -> Iterator[tuple[str, str]]:
+    """Finds cells such as `not employed`, which are conditions but also values of their input."""
+    for place, name in enumerate(table.inputs):
+        seen = (sample.variables.get(name) for sample in samples.values())
+        values = {value for own in seen if own for value in own.categories or ()}
+        for cell in (row.cells[place] for row in table.rows):
+            if cell.text in values - {"any", *cell.values}:
+                text = f"'{cell.text}' is read as a condition, but {name} also has it as a value"
+                yield "ambiguous", f"{text}; for the value, write the YAML list ['{cell.text}']"
 
 
 def _limits(flow: Flow, table: DecisionTable) -> Iterator[tuple[str, str]]:

@@ -82,3 +82,18 @@ def test_the_copy_has_the_same_policy_and_no_live_place(tmp_path):
     assert copy.flows["transactions"].variables == flow.variables
     assert all(topic.startswith("scratch.") for topic in copy.all_topics)
     assert (copy.models, copy.archive) == (str(folder / "models"), str(folder / "archive"))
+
+
+def test_the_copy_finds_the_files_of_decision_tables(tmp_path):
+    table = "decision_tables: {limits: {inputs: [amount], file: %s.csv, otherwise: usual}}"
+    for name, limit in (("usual", 5), ("tried", 7)):
+        (tmp_path / f"{name}.csv").write_text(f"amount,limit\n> 1,{limit}\n")
+    live = write_project(
+        tmp_path,
+        "flows:\n  transactions:\n    roles: {id: id, time: at, amount: amount, card: pan}\n"
+        f"    outputs: {{limit: number}}\n    {table % 'usual'}\n"
+        f"    experiment: {{name: higher, share: 10%, {table % 'tried'}}}\n",
+    )
+    text = project_text(live, live.flows["transactions"], "scratch")
+    arms = parse_project(text, tmp_path / "copy").flows["transactions"].arms
+    assert [arm.decision_tables[0].rows[0].outputs["limit"] for arm in arms] == [5, 7]

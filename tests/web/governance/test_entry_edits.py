@@ -16,7 +16,7 @@ from riskstream.web.governance.entry_edits import plan_entry_edit
 from riskstream.web.governance.list_views import ListViews
 from riskstream.web.keys import KeyStore
 from tests.support.payments import CARD
-from tests.support.program import write_project
+from tests.support.program import riskstream, write_project
 from tests.support.waits import wait_for
 
 UNISSUED = "9999888877776666"
@@ -127,3 +127,10 @@ def test_a_lists_view_is_kept_until_the_list_changes_or_an_entry_expires(project
     assert [entry.by for entry in view.latest] == ["bo", "ana"]
     monkeypatch.setattr(list_views, "now_us", lambda: now_us() + DAY)
     assert not view.is_of(view.files)
+
+
+def test_erasing_an_entry_says_where_the_change_log_still_names_it(project):
+    edit = plan_entry_edit(project, "cards", "add", [CARD])
+    entry = Approvals(lambda: project).submit(edit, key_of(project, "ana"))
+    said = riskstream(project.folder, "lists", "remove", "cards", CARD, "--erase").err
+    assert f"still names it: changes {entry.number}" in said

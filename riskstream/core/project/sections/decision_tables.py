@@ -20,6 +20,7 @@ from riskstream.core.decision_tables.table import (
 )
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.expressions.expression import Kind
+from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.project.model import Feature, Field, Window
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.sections.outputs import read_output
@@ -119,6 +120,9 @@ class TableReader:
         return [*self.outputs, *THRESHOLDS, *LOAN_TERMS]
 
     def _read_row(self, row: _WrittenRow, inputs: Mapping[str, Kind], mark: str | None) -> TableRow:
+        for name, text in row.cells.items():
+            if hash_card_numbers(str(text), lambda _: "") != str(text):
+                row.fail(f"{name}: a table holds no card number; use a feature like card in vips")
         cells = []
         for name, kind in inputs.items():
             try:
