@@ -1,4 +1,4 @@
-"""Measures riskstream beside Faust, Quix Streams and a bare Kafka loop, and writes bench.json."""
+"""Measures riskstream beside Flink, Faust, Quix Streams and a bare Kafka loop, into bench.json."""
 
 import argparse
 import json
@@ -11,7 +11,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.harness import project_folder
-from benchmarks.speed import api, burst, evidence, flat, kinds, latency, outcomes, own, throughput
+from benchmarks.speed import (
+    api,
+    burst,
+    evidence,
+    flat,
+    full,
+    kinds,
+    latency,
+    outcomes,
+    own,
+    throughput,
+)
 from benchmarks.speed.deployment import ROOT
 from benchmarks.speed.plan import QUICK, BenchmarkPlan
 from benchmarks.speed.processes import BenchmarkError
@@ -24,7 +35,7 @@ _BUILD = ROOT / "build"
 
 def _measure(name: str, testbed: Testbed, parts: Report) -> Report:
     if name != "latency":
-        parts_of = (throughput, kinds, own, outcomes, api, evidence, burst, flat)
+        parts_of = (full, throughput, kinds, own, outcomes, api, evidence, burst, flat)
         (module,) = (part for part in parts_of if part.__name__.endswith(f".{name}"))
         return module.measure(testbed)
     variants = {"faust": "8", "quix": "one-window"}

@@ -21,13 +21,15 @@ _MOST_PER_S = 8000
 
 def measure(testbed: Testbed) -> dict[str, Any]:
     seconds = testbed.plan.api_s
-    with testbed.deployment() as deployment:
+    with testbed.deployment(warm=True) as deployment:
         flags = "--role=producer", "--rate=1000000"
         key = run(deployment.folder, "keys", "create", *flags).strip()
         log = "serve.log"
         head = f"POST /v1/flows/{FLOW}/decisions HTTP/1.1\r\nHost: bench\r\n"
         head += f"Authorization: Bearer {key}\r\nContent-Length: %d\r\n\r\n"
-        bodies = events.messages(events.rows(0, round(4 * seconds * _MOST_PER_S)))
+        bodies = events.messages(
+            events.rows(testbed.plan.history, round(4 * seconds * _MOST_PER_S))
+        )
         requests = iter([head.encode() % len(body) + body for _, body, _ in bodies])
         deadline_s = deployment.project.flow(FLOW).deadline_us / 1e6
         with deployment.worker() as worker, deployment.command("serve", "--port=0") as server:

@@ -18,6 +18,7 @@ from confluent_kafka.admin import OffsetSpec
 from redis import Redis
 
 from benchmarks.harness import start
+from benchmarks.speed import flink
 from benchmarks.speed.events import FLOW
 from benchmarks.speed.peers.floor import SAMPLES_FILE
 from benchmarks.speed.peers.job import Job
@@ -33,6 +34,13 @@ from riskstream.streams.reader import TopicReader
 ROOT = Path(__file__).parents[2]
 _MODULES = {"faust": "faust_app", "quix": "quix_app", "floor": "floor"}
 _FLOOR_SAMPLES = 5000
+
+
+def _peer_command(kind: str, tools: Path) -> list[str]:
+    if kind == "flink":
+        return flink.command(ROOT / "build/speed/flink")
+    python = str(tools / "python") if kind == "quix" else sys.executable
+    return [python, "-m", f"benchmarks.speed.peers.{_MODULES[kind]}"]
 
 
 class Deployment:
@@ -86,9 +94,7 @@ class Deployment:
         ensure_topics(self.kafka, [topic, job.decisions, job.audit])
         with Redis.from_url(f"redis://{self.redis}") as redis:
             redis.flushall()
-        python = tools / "python" if kind == "quix" else sys.executable
-        module = f"benchmarks.speed.peers.{_MODULES[kind]}"
-        command = [python, "-m", module, json.dumps(asdict(job))]
+        command = [*_peer_command(kind, tools), json.dumps(asdict(job))]
         launch = partial(subprocess.Popen, command, cwd=ROOT, text=True)
         with running(job.name, self.folder, launch) as peer:
             yield peer, job

@@ -17,20 +17,27 @@ _ARCHIVE_FILE_ROWS = 21_000
 class Drain:
     """One measurement of a contender on a backlog.
 
-    The clock starts when the first decisions are seen, and those are not counted.
+    The clock starts when the first decisions are seen, and those are not counted. `earlier` is the
+    number of records that the topic had before the backlog.
     """
 
     def __init__(
-        self, deployment: Deployment, contender: RunningProcess, topic: str, every_s: float = 0.1
+        self,
+        deployment: Deployment,
+        contender: RunningProcess,
+        topic: str,
+        every_s: float = 0.1,
+        earlier: int = 0,
     ) -> None:
         self._deployment = deployment
         self._contender = contender
         self._topic = topic
         self._every_s = every_s
+        self._earlier = earlier
         self._measured_at = 0.0
         self.peak_mb: dict[str, int] = {}
-        contender.wait_until("deciding", lambda: deployment.count(topic), min(every_s, 0.02))
-        self._first = deployment.count(topic)
+        contender.wait_until("deciding", self._decided, min(every_s, 0.02))
+        self._first = self._decided()
         self._started = time.monotonic()
         self._count = self._first
         self._cpu_before = self._cpu_s()
@@ -38,7 +45,7 @@ class Drain:
     def until(self, total: int, limit_s: float = math.inf) -> dict[str, Any]:
         def is_done() -> bool:
             self._measure_memory()
-            self._count = self._deployment.count(self._topic)
+            self._count = self._decided()
             return self._count >= total or self._elapsed_s() > limit_s
 
         self._contender.wait_until("finishing", is_done, self._every_s)
@@ -75,6 +82,9 @@ class Drain:
             "events_per_s_before_last_file": round(full_files_per_s),
             "cpu_us_per_event": self._cpu_us_per_event(),
         }
+
+    def _decided(self) -> int:
+        return self._deployment.count(self._topic) - self._earlier
 
     def _elapsed_s(self) -> float:
         return time.monotonic() - self._started

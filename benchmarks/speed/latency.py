@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed import events
+from benchmarks.speed import events, flink
 from benchmarks.speed.agreement import check_guarantees
 from benchmarks.speed.deployment import Deployment
 from benchmarks.speed.events import FLOW
+from benchmarks.speed.peers.job import Job
 from benchmarks.speed.plan import BenchmarkPlan
 from benchmarks.speed.processes import RunningProcess
 from benchmarks.speed.testbed import Testbed
@@ -19,6 +20,8 @@ from riskstream.core.runtime.telemetry import note
 
 HEADLINE_RATE = 1000
 _SATURATED_MS = 500
+_FLINK = flink.variant("rocksdb", buffer_timeout_ms=0)
+"""It passes each record on at once."""
 
 
 def summary(latencies_ms: Numbers) -> dict[str, Any]:
@@ -53,28 +56,41 @@ class Traffic:
 
 
 def measure(testbed: Testbed, variants: Mapping[str, str]) -> dict[str, Any]:
+    """riskstream has full windows. The peers' are shorter, which only saves them work."""
     plan = testbed.plan
     tools = testbed.tools
-    with testbed.deployment() as deployment:
+    variants = {"flink": _FLINK, **variants}
+    with testbed.deployment(warm=True) as deployment:
         with deployment.worker() as worker:
-            traffic = Traffic(deployment.kafka, FLOW, "decisions")
+            traffic = Traffic(deployment.kafka, FLOW, "decisions", plan.history)
             steps = {"riskstream": _climb(plan, worker, traffic, plan.headline_s)}
-        guarantees = _check_sustained(deployment, steps["riskstream"])
+        guarantees = _check_sustained(plan, deployment, steps["riskstream"])
         deployment.keep_records_for_floor()
         for kind, variant in {"floor": "", **variants}.items():
             with deployment.peer(kind, variant, f"{kind}-events", tools) as (peer, job):
-                traffic = Traffic(deployment.kafka, job.topic, job.decisions)
-                headline_s = plan.headline_s if kind == "floor" else plan.step_s
+                if kind == "flink":
+                    _warm_jvm(plan, deployment, peer, job)
+                first_row = deployment.count(job.topic)
+                traffic = Traffic(deployment.kafka, job.topic, job.decisions, first_row)
+                headline_s = plan.headline_s if kind in {"floor", "flink"} else plan.step_s
                 steps[kind] = _climb(plan, peer, traffic, headline_s)
     problems = [] if guarantees["holds"] else [f"decisions: {guarantees}"]
     checks = {"guarantees": guarantees, "warnings": worker.warnings, "problems": problems}
     return {"steps": steps, "variants": variants} | checks
 
 
-def _check_sustained(deployment: Deployment, steps: list[dict[str, Any]]) -> dict[str, Any]:
+def _warm_jvm(plan: BenchmarkPlan, deployment: Deployment, peer: RunningProcess, job: Job) -> None:
+    """Has the peer decide a backlog, so that its code is compiled before it is timed."""
+    events.produce(deployment.kafka, job.topic, events.rows(0, plan.backlog))
+    peer.wait_until("warming", lambda: deployment.count(job.decisions) >= plan.backlog, 0.5)
+
+
+def _check_sustained(
+    plan: BenchmarkPlan, deployment: Deployment, steps: list[dict[str, Any]]
+) -> dict[str, Any]:
     """The worker is stopped with a saturated step's events still waiting."""
     waiting = sum(step["unanswered"] and step["events"] for step in steps)
-    sent = events.rows(0, deployment.count(FLOW) - waiting)
+    sent = events.rows(plan.history, deployment.count(FLOW) - waiting)
     return check_guarantees(deployment, sent["TRANSACTION_ID"].to_pylist())
 
 

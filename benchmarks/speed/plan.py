@@ -11,6 +11,9 @@ class BenchmarkPlan:
     history: int = 400_000
     """The first rows, which train the model and warm the windows. They span 41 days."""
     backlog: int = 100_000
+    full_backlog: int = 200_000
+    """The rows after the history, on which riskstream is compared with Flink."""
+    parallelisms: tuple[int, ...] = (1, 2)
     profiled: int = 50_000
     rounds: int = 3
     compared_cards: int = 40
@@ -35,6 +38,8 @@ QUICK = BenchmarkPlan(
     quick=True,
     history=30_000,
     backlog=3000,
+    full_backlog=20_000,
+    parallelisms=(1,),
     profiled=3000,
     rounds=1,
     compared_cards=8,

@@ -59,6 +59,15 @@ class RunningProcess:
 
         self.wait_until("becoming idle", is_idle, every_s=1)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Suspends the process, so that a backlog can gather while it keeps its state."""
+        self.process.suspend()
+        try:
+            yield
+        finally:
+            self.process.resume()
+
     def stop(self, grace_s: float) -> None:
         family = self.process.children(recursive=True) if self.is_alive else []
         self._child.terminate()

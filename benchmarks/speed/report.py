@@ -10,7 +10,20 @@ from typing import Any
 
 import psutil
 
-PARTS = ("throughput", "kinds", "own", "outcomes", "api", "evidence", "latency", "burst", "flat")
+from benchmarks.speed import flink
+
+PARTS = (
+    "full",
+    "throughput",
+    "kinds",
+    "own",
+    "outcomes",
+    "api",
+    "evidence",
+    "latency",
+    "burst",
+    "flat",
+)
 _PACKAGES = ("riskstream", "faust-streaming", "confluent-kafka", "redis", "onnxruntime", "numpy")
 Report = dict[str, Any]
 
@@ -21,6 +34,7 @@ def circumstances() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     cpu = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     quix = re.findall(r"quixstreams==(.*)", (here / "quix-requirements.txt").read_text())
+    flinks = re.findall(r"<flink.version>(.*)<", (flink.SOURCES / "pom.xml").read_text())
     describe = ["git", "describe", "--always", "--dirty"]
     commit = subprocess.run(describe, cwd=here, capture_output=True, text=True, check=False)
     return {
@@ -31,7 +45,7 @@ def circumstances() -> dict[str, Any]:
             "system": platform.platform(),
         },
         "versions": {name: version(name) for name in _PACKAGES}
-        | {"quixstreams": quix[0], "python": platform.python_version()},
+        | {"quixstreams": quix[0], "flink": flinks[0], "python": platform.python_version()},
         "commit": commit.stdout.strip(),
     }
 
@@ -40,12 +54,38 @@ def _ratio(over: float | None, under: float | None) -> float | None:
     return round(over / under, 2) if over is not None and under else None
 
 
+def _on_full_windows(contenders: Report) -> Report:
+    """Each contender's rate, and the CPU of all processes. Archiving counts in riskstream's."""
+    figures = {}
+    for name, run in contenders.items():
+        whole = run.get("archived", run)
+        figures[name] = {
+            "events_per_s": whole.get("events_per_s_before_last_file", whole["events_per_s"]),
+            "cpu_us_per_event": round(sum(whole["cpu_us_per_event"].values()), 1),
+        }
+    return figures
+
+
+def _at_rate(part: Report, rate: int, figure: str) -> Report:
+    """One figure of each contender's latency."""
+    return {
+        name: next((step[figure] for step in steps if step["rate"] == rate), None)
+        for name, steps in part["steps"].items()
+    }
+
+
 def with_headlines(parts: Report) -> Report:
     """The parts with their headline ratios. Each ratio is within one part, and so within
     one run.
     """
     report: Report = {"from_one_run": len({part["run"] for part in parts.values()}) == 1}
     ratios = {}
+    if part := parts.get("full"):
+        report["full_windows"] = figures = _on_full_windows(part["contenders"])
+        ours = figures["riskstream"]
+        for peer in sorted(figures.keys() - {"riskstream"}):
+            for name, figure in (("throughput", "events_per_s"), ("cpu", "cpu_us_per_event")):
+                ratios[f"{name}_over_{peer}"] = _ratio(ours[figure], figures[peer][figure])
     if part := parts.get("throughput"):
         rates = {name: found["events_per_s"] for name, found in part["contenders"].items()}
         report["events_per_s"] = rates
@@ -65,11 +105,11 @@ def with_headlines(parts: Report) -> Report:
     if part := parts.get("api"):
         rates = {name: step["decided_per_s"] for name, step in part["steps"].items()}
         ratios["api_many_over_one"] = _ratio(rates["many"], rates["one"])
+        ratios["api_overload_over_many"] = _ratio(rates["overload"], rates["many"])
     if part := parts.get("latency"):
-        report["p99_ms_at_1000"] = p99 = {
-            name: next((step["p99_ms"] for step in steps if step["rate"] == 1000), None)
-            for name, steps in part["steps"].items()
-        }
+        report["p99_ms_at_1000"] = p99 = _at_rate(part, 1000, "p99_ms")
+        report["p50_ms_at_200"] = p50 = _at_rate(part, 200, "p50_ms")
+        ratios["p50_over_floor"] = _ratio(p50["riskstream"], p50["floor"])
         ratios["p99_over_floor"] = _ratio(p99["riskstream"], p99["floor"])
     if part := parts.get("burst"):
         ratios["burst_p99_over_quiet"] = _ratio(part["burst"]["p99_ms"], part["quiet"]["p99_ms"])

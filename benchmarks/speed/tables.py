@@ -12,10 +12,11 @@ def _show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_part(name: str, part: Report) -> None:
-    if name == "throughput":
+    if name in {"full", "throughput"}:
         runs = dict(part["contenders"])
         _show_drains(runs | {"riskstream, until archived": runs["riskstream"]["archived"]})
-        _show(["Stage of deciding", "CPU µs per event"], part["cpu_us_per_event_by_stage"].items())
+        if stages := part.get("cpu_us_per_event_by_stage"):
+            _show(["Stage of deciding", "CPU µs per event"], stages.items())
     elif name == "kinds":
         _show_drains(part["kinds"])
     elif name == "own":
