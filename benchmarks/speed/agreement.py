@@ -51,10 +51,11 @@ def check_peers(
     """Compares each peer's outputs with riskstream's, on 47 days of a few cards.
 
     Every window then fills and slides. The events are in one partition, since a merchant's windows
-    depend on the order of arrival.
+    depend on the order of arrival. riskstream is told that all were good, which the peers assume
+    even of those that they decline.
     """
     table = events.rows(0, _ROWS)
-    table = events.without_labels(table.filter(pc.less(table["CUSTOMER_ID"], cards)))
+    table = events.labelled_good(table.filter(pc.less(table["CUSTOMER_ID"], cards)))
     deployment.admin.create_topics([NewTopic(_TOPIC, 1)])[_TOPIC].result(30)
     events.produce(deployment.kafka, _TOPIC, table)
     file = deployment.folder / "compared.parquet"

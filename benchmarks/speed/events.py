@@ -28,8 +28,8 @@ def with_chargebacks_only(table: pa.Table) -> pa.Table:
     return table.drop_columns(_LABEL).append_column(_LABEL, labels)
 
 
-def without_labels(table: pa.Table) -> pa.Table:
-    return table.drop_columns(_LABEL).append_column(_LABEL, pa.nulls(len(table), pa.int64()))
+def labelled_good(table: pa.Table) -> pa.Table:
+    return table.drop_columns(_LABEL).append_column(_LABEL, pa.repeat(0, len(table)))
 
 
 def messages(table: pa.Table) -> Iterator[Message]:

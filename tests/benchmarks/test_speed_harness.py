@@ -94,3 +94,21 @@ def test_the_report_says_when_its_parts_are_from_different_runs() -> None:
     assert report["problems"] == ["burst: x"]
     parts["burst"]["run"] = "b"
     assert not with_headlines(parts)["from_one_run"]
+
+
+def test_against_flink_archiving_and_every_service_count():
+    archived = {
+        "events_per_s": 10,
+        "events_per_s_before_last_file": 50,
+        "cpu_us_per_event": {"deciding": 10, "archiving": 15, "redis": 5},
+    }
+    contenders = {
+        "riskstream": {
+            "events_per_s": 90,
+            "cpu_us_per_event": {"deciding": 1},
+            "archived": archived,
+        },
+        "flink_rocksdb": {"events_per_s": 100, "cpu_us_per_event": {"deciding": 15, "kafka": 5}},
+    }
+    report = with_headlines({"full": {"run": "a", "contenders": contenders, "problems": []}})
+    assert report["ratios"] == {"throughput_over_flink_rocksdb": 0.5, "cpu_over_flink_rocksdb": 1.5}

@@ -1,7 +1,8 @@
 """The default features, rule and records as an application would write them, in plain Python.
 
 The peers read no labels. To them a payment is good once it is a week old, as it is to riskstream
-when no chargeback has come. They give no reasons, keep no ledger and watch no drift.
+when it was not declined and no chargeback has come. They give no reasons, keep no ledger and watch
+no drift.
 """
 
 import math
