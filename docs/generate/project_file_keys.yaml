@@ -16,6 +16,7 @@
     services: {value: "[Section](#services)", text: "The addresses of Kafka, Redis and Triton."}
     topics: {value: "[Section](#topics)", text: Other names for the standard topics.}
     ledger_retention: How long a repeated event still gets its first decision.
+    redis_tags: "How many [hash tags](../operate/redis-cluster.md) the keys in Redis have, which limits the shards that a project can use. To change it, run `reshard`."
     models: {value: A folder or URL, default: "`models`", text: "Where the [model store](../guides/training.md#the-model-store) is."}
     archive: {value: "[Section](#archive)", text: Where and how decisions are archived.}
     plugins: {value: List of modules, text: "The [plugins](../guides/plugins.md) to load, from the project's folder or as installed."}

@@ -131,7 +131,7 @@ def _erase_in_redis(
     async def erase() -> set[str]:
         address = service_address("redis", project.folder, project)
         flows = [flow for flow in project.flows.values() if entity.field in flow.fields]
-        async with open_keyspace(address, project.name) as keyspace:
+        async with open_keyspace(address, project.name, tags=project.redis_tags) as keyspace:
             for flow in project.flows.values():
                 copies["windows"] += await _erase_windows(project, keyspace, flow, entity, events)
             for flow in flows:

@@ -118,7 +118,7 @@ async def backfill(project: Project, flow: Flow, history: LabelledHistory, redis
     latest_us = watermark_us(times_us)
     first_us = max(times_us[0], latest_us - max(flow.kept_us, flow.lateness_us))
     rows = np.flatnonzero(times_us >= first_us)
-    async with open_keyspace(redis, project.name) as keyspace:
+    async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
         await CardKeyCheck(project, keyspace).require()
         if settings:
             linked = await GraphWriter(project, flow, settings, keyspace).backfill(

@@ -68,7 +68,7 @@ class TrainerService:
 async def run_trainer(project: Project, heartbeat_file: Path | None) -> None:
     stop = stop_on_signal()
     redis = service_address("redis", project.folder, project)
-    async with open_keyspace(redis, project.name) as keyspace:
+    async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
         service = TrainerService(project.folder, RetrainingQueue(keyspace))
         task = asyncio.create_task(repeat(PeriodicTask("trainer", service.tick, 0.5)))
         log.info("ready: waiting for retrainings as trainer %s", service.name)

@@ -45,7 +45,7 @@ async def connect(project: Project, role: ProcessRole, resources: AsyncExitStack
     if not project.flows:
         raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
     kafka, redis = (service_address(name, project.folder, project) for name in ("kafka", "redis"))
-    opening = open_keyspace(redis, project.name, may_be_away=True)
+    opening = open_keyspace(redis, project.name, may_be_away=True, tags=project.redis_tags)
     keyspace = await resources.enter_async_context(opening)
     card_key = CardKeyCheck(project, keyspace)
     await card_key.require()

@@ -50,7 +50,7 @@ def reach_services(project: Project, needs_triton: bool) -> ScratchServices:
     triton = None if isinstance(found, NoTriton) else found
 
     async def ping() -> None:
-        async with open_keyspace(redis, project.name):
+        async with open_keyspace(redis, project.name, tags=project.redis_tags):
             pass
         if triton:
             async with open_pool(triton, project.name) as pool:
@@ -155,7 +155,7 @@ def _remove(project: Project, services: ScratchServices) -> None:
     """Deletes the scratch project from every service that answers, and warns of the others."""
 
     async def keys() -> None:
-        async with open_keyspace(services.redis, project.name) as keyspace:
+        async with open_keyspace(services.redis, project.name, tags=project.redis_tags) as keyspace:
             await keyspace.delete_all()
 
     async def models() -> None:

@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from riskstream.core.project.model import Flow
-from riskstream.core.redis.keyspace import TAGS
+from riskstream.core.redis.layout import MOST_TAGS, tags_for
 from riskstream.core.times import SECOND
 
 SAFE_SHARE = 0.7
@@ -33,6 +33,8 @@ class SizeEstimate(Struct):
     window_bytes: int
     redis_cores: float
     redis_shards: int
+    redis_tags: int
+    """The least `redis_tags` that loads those shards about evenly."""
     exceeds_shard_limit: bool
 
 
@@ -59,5 +61,6 @@ def estimate(
         window_bytes=round(window_bytes),
         redis_cores=round(cores, 2),
         redis_shards=shards,
-        exceeds_shard_limit=shards > TAGS,
+        redis_tags=tags_for(shards),
+        exceeds_shard_limit=shards > MOST_TAGS,
     )

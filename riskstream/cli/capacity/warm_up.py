@@ -25,7 +25,7 @@ async def warm_windows(
     count = max(min(wanted, _MOST_EVENTS), 1)
     fields = [flow.message_id, *flow.fields.values()]
     times_us = []
-    async with open_keyspace(redis, project.name) as keyspace:
+    async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
         windows = OnlineWindows(keyspace, flow)
         with progress("Warming windows", count) as advance:
             for start in range(0, count, _BATCH):

@@ -77,7 +77,7 @@ def forget(
     linker = Linker(settings, project.hash_card)
 
     async def remove() -> int:
-        async with open_keyspace(redis, project.name) as keyspace:
+        async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
             online = OnlineGraph(keyspace, flow, settings)
             count = await online.forget(linker.digest("applicant", applicant))
             return count or await online.forget(linker.digest("event", applicant))

@@ -65,13 +65,17 @@ def _card_key(project: Project) -> Finding:
 
 async def _compare_card_key(project: Project) -> None:
     address = service_address("redis", project.folder, project)
-    async with open_keyspace(address, project.name) as keyspace:
+    async with open_keyspace(
+        address, project.name, tags=project.redis_tags, check="compare"
+    ) as keyspace:
         await CardKeyCheck(project, keyspace).inspect()
 
 
 async def _used_in_redis(project: Project) -> set[str]:
     address = service_address("redis", project.folder, project)
-    async with open_keyspace(address, project.name) as keyspace:
+    async with open_keyspace(
+        address, project.name, tags=project.redis_tags, check="compare"
+    ) as keyspace:
         return await card_keys_in_redis(keyspace)
 
 

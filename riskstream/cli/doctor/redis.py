@@ -1,7 +1,8 @@
-"""The checks of Redis: the login, permissions, eviction, persistence, memory and the clock."""
+"""The checks of Redis: the login, permissions, eviction, persistence, memory, tags and clock."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ from redis.asyncio import RedisCluster
 
 from riskstream.core.addresses import service_address
 from riskstream.core.errors import RiskstreamError, ServiceError
-from riskstream.core.findings import Finding, Status
+from riskstream.core.findings import Finding, Status, failure
 from riskstream.core.privacy import without_password
 from riskstream.core.project.model import Project
 from riskstream.core.redis.connection import RedisRefusedError, redis_errors
 from riskstream.core.redis.keyspace import Keyspace, open_keyspace
+from riskstream.core.redis.layout import MOST_IMBALANCE, tags_for
+from riskstream.core.redis.layout_record import LayoutError
 from riskstream.core.redis.permissions import denied_commands
 
 Info = Mapping[str, Any]
@@ -29,7 +32,9 @@ def check_redis(project: Project) -> list[Finding]:
 
 async def _check(address: str, project: Project) -> list[Finding]:
     try:
-        async with open_keyspace(address, project.name) as keyspace:
+        async with open_keyspace(
+            address, project.name, tags=project.redis_tags, check="none"
+        ) as keyspace:
             with redis_errors(address):
                 primaries = await _infos(keyspace)
             version = primaries[0].get("redis_version")
@@ -38,6 +43,7 @@ async def _check(address: str, project: Project) -> list[Finding]:
                 Finding("access", "ok", text),
                 await _permissions(keyspace),
                 await _writing(keyspace),
+                await _layout(keyspace),
                 *judge_servers(primaries),
                 await _clock(keyspace),
             ]
@@ -74,6 +80,40 @@ async def _writing(keyspace: Keyspace) -> Finding:
         remedy = "mend what Redis names, such as the replicas that min-replicas-to-write asks for"
         return Finding("writing", "failed", str(error), remedy)
     return Finding("writing", "ok", "it takes a write")
+
+
+async def _layout(keyspace: Keyspace) -> Finding:
+    layout = keyspace.layout
+    try:
+        if record := await keyspace.layout_in_force():
+            record.require(layout)
+    except LayoutError as error:
+        return failure("hash tags", error)
+    except ServiceError as error:
+        return Finding("hash tags", "not_checked", str(error), _ACL_REMEDY)
+    client: Any = await keyspace.connect()
+    if not isinstance(client, RedisCluster):
+        return judge_spread([layout.count])
+    by_shard = Counter({node.name: 0 for node in client.get_primaries()})
+    with redis_errors(keyspace.address):
+        nodes: list[Any] = [client.get_node_from_key(f"{{{tag}}}") for tag in layout.tags]
+    by_shard.update(node.name for node in nodes)
+    return judge_spread(list(by_shard.values()))
+
+
+def judge_spread(tags_by_shard: Sequence[int]) -> Finding:
+    """Whether the project's hash tags fall about evenly on the shards."""
+    tags, shards = sum(tags_by_shard), len(tags_by_shard)
+    if shards == 1:
+        return Finding("hash tags", "ok", f"the project's {tags} hash tags are on one server")
+    least, most = min(tags_by_shard), max(tags_by_shard)
+    text = f"each of {shards} shards has {least} to {most} of the project's {tags} hash tags"
+    if most * shards / tags <= MOST_IMBALANCE:
+        return Finding("hash tags", "ok", text)
+    remedy = "give each shard an equal range of slots"
+    if (advised := tags_for(shards)) > tags:
+        remedy = f"set redis_tags: {advised}, and run: riskstream reshard"
+    return Finding("hash tags", "warning", f"{text}, so their load is uneven", remedy)
 
 
 def judge_servers(primaries: Sequence[Info]) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from riskstream.cli.capacity.measurement import CapacityReport
 from riskstream.cli.capacity.search import RateTrial
 from riskstream.cli.capacity.sizing import SAFE_SHARE, SizeEstimate
-from riskstream.core.redis.keyspace import TAGS
+from riskstream.core.redis.layout import FIRST_TAGS, MOST_TAGS
 
 _VERDICTS = {
     "passed": "passed",
@@ -67,8 +67,10 @@ def _estimate_lines(needs: SizeEstimate) -> Iterator[str]:
     )
     yield f"  Redis CPU     {needs.redis_cores:,.2f} cores"
     yield f"  Redis shards  {needs.redis_shards:,}"
+    if needs.redis_tags > FIRST_TAGS:
+        yield f"  Redis tags    {needs.redis_tags:,}: set redis_tags to this, and see 'reshard'"
     if needs.exceeds_shard_limit:
         yield (
-            f"A project spreads over at most {TAGS} shards: use larger ones, shorten the windows, "
-            "or divide the traffic among projects."
+            f"A project spreads over at most {MOST_TAGS:,} shards: use larger ones, shorten the "
+            "windows, or divide the traffic among projects."
         )

@@ -25,11 +25,13 @@ from riskstream.core.project.sections.origins import read_origins
 from riskstream.core.project.sections.sources import read_sources
 from riskstream.core.project.sections.triton import read_triton
 from riskstream.core.project.settings import Setting
+from riskstream.core.redis.layout import TAG_COUNTS
 
+_TAG_COUNTS = tuple(map(str, TAG_COUNTS))
 _KEYS = (
     *("version", "name", "timezone", "currency", "rates", "services", "topics"),
     *("ledger_retention", "models", "archive", "lists", "triton", "tables", "console", "flows"),
-    *("plugins", "streams"),
+    *("plugins", "streams", "redis_tags"),
 )
 _SERVICES = ("kafka", "redis", "triton", "triton_bulk", "schema_registry")
 
@@ -90,6 +92,7 @@ def parse_project(
         triton=read_triton(root["triton"], root["flows"].entries()),
         topics=defaults | {n: t.check_slug(t.text(), 249) for n, t in topics.items()},
         ledger_retention_us=root["ledger_retention"].duration("2h", least="1s"),
+        redis_tags=int(root["redis_tags"].choice(_TAG_COUNTS, _TAG_COUNTS[0])),
         models=models,
         archive=archive_path,
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),

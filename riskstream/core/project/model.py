@@ -102,6 +102,8 @@ class Project:
     console: ConsoleSettings
     ledger_retention_us: int
     """How long Redis keeps a decision, to answer repeats of its event with."""
+    redis_tags: int
+    """How many hash tags its keys in Redis are spread over."""
     models: str
     """The folder or URL of the model registry."""
     archive: str

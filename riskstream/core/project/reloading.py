@@ -7,7 +7,7 @@ from riskstream.core.project.model import FILE_NAME, Flow, Project
 from riskstream.core.project.sections.flows import POLICY_KEYS
 from riskstream.core.project.settings import Setting
 
-_FIXED = ("name", "services", "topics", "models", "archive.path", "triton", "plugins")
+_FIXED = ("name", "services", "topics", "models", "archive.path", "triton", "plugins", "redis_tags")
 _FIXED_IN_FLOW = ("kind", "topic", "start", "delivery", "evidence", "roles.id")
 _POLICY = ("lists", "console")
 

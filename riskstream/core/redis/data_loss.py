@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from riskstream.core.redis.keyspace import TAGS, Command, Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Command, Keyspace, LuaScript
+from riskstream.core.redis.layout import FIRST_TAGS
 from riskstream.core.times import now_us
 
 _SCRIPT = LuaScript(Path(__file__).with_name("data_loss.lua"))
@@ -37,7 +38,11 @@ class DataLossDetector:
 
     async def is_whole(self) -> bool:
         """Whether no shard has a loss that is still to be restored."""
-        replies = await self._on_each("HMGET", "run", "state")
+        keyspace = self._keyspace
+        keys = self._keys or await self._find_keys()
+        if len(keys) > FIRST_TAGS:  # A shard's markers are lost together, and every batch asks.
+            keys = keyspace.one_for_each_server(keys)
+        replies = await keyspace.with_run_ids([("HMGET", key, "run", "state") for key in keys])
         return all(marker == [run_id, b"whole"] for marker, run_id in replies)
 
     async def begin(self) -> None:
@@ -76,10 +81,10 @@ class DataLossDetector:
 
     async def _on_each(self, *command: str | bytes | int) -> list[tuple[Any, bytes]]:
         """Runs a command on each marker, and returns the replies with their servers' run ids."""
-        keyspace = self._keyspace
-        if not self._keys:
-            await keyspace.connected()  # Only then is it known whether there are shards.
-            tags = [bytes([tag]) for tag in range(TAGS)]
-            self._keys = keyspace.keys("mark", [tags[group[0]] for group in keyspace.groups(tags)])
+        keys = self._keys or await self._find_keys()
         name, *words = command
-        return await keyspace.with_run_ids([(name, key, *words) for key in self._keys])
+        return await self._keyspace.with_run_ids([(name, key, *words) for key in keys])
+
+    async def _find_keys(self) -> Sequence[bytes]:
+        self._keys = await self._keyspace.keys_for_each_group("mark")
+        return self._keys

@@ -1,8 +1,8 @@
 """A project's keys in Redis, standalone or cluster, and the scripts that work on them.
 
 A key is `rs1:<project>:{<tag>}:<purpose>:<digest>`, where 1 is the version of the layout.
-A script may touch only one hash slot of a cluster. Giving every key one of a few fixed tags
-lets a batch be a few calls there, and a single call on a standalone server.
+A script may touch only one hash slot of a cluster. Giving every key one of its layout's tags
+lets a batch be one call for each tag there, and a single call on a standalone server.
 """
 
 import asyncio
@@ -13,11 +13,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from hashlib import sha1
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import hiredis
 from redis.asyncio import RedisCluster
 from redis.asyncio.connection import AbstractConnection
+from redis.crc import key_slot
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
@@ -32,9 +33,16 @@ from riskstream.core.redis.connection import (
     redis_errors,
     server_url,
 )
+from riskstream.core.redis.layout import FIRST_TAGS, Layout
+from riskstream.core.redis.layout_record import (
+    LayoutError,
+    LayoutRecord,
+    layout_in_force,
+    require_layout,
+)
 
 log = logging.getLogger(__name__)
-TAGS = 16
+CHECK_LAYOUT_EVERY_S = 2.0
 _FOLLOW_EVERY_S = 0.5
 _INFO = ("INFO", "server")
 _RUN_ID = re.compile(rb"run_id:(\w+)")
@@ -42,6 +50,8 @@ _pack: Any = hiredis.pack_command
 ScriptCall = tuple[Sequence[bytes], Sequence[bytes | int]]
 """A script's keys and arguments."""
 Command = tuple[str | bytes | int, ...]
+LayoutCheck = Literal["record", "compare", "none"]
+"""Whether to compare a layout with the one in force, and also to record it if there is none."""
 
 
 class LuaScript:
@@ -58,31 +68,67 @@ class Keyspace:
     Every failure is raised as a ServiceError. It reconnects by itself, also to a new primary.
     """
 
-    def __init__(self, client: Client | None, address: str, project: str) -> None:
+    def __init__(
+        self,
+        client: Client | None,
+        address: str,
+        project: str,
+        tags: int = FIRST_TAGS,
+        check: LayoutCheck = "record",
+    ) -> None:
         self._client, self._address = client, address
+        self.project, self.layout, self._check = project, Layout(tags), check
+        self._home = f"rs1:{project}:{{{self.layout.tags[0]}}}:"
         self._prefix = f"rs1:{project}:"
         self._url = ""
         self._is_cluster = True
         """Assumed until a server has answered, since a cluster's calls suit any server."""
         self._idle: list[AbstractConnection] = []
 
+    @property
+    def address(self) -> str:
+        return self._address
+
     def key(self, purpose: str) -> bytes:
         """The name of a key of which the project has only one."""
-        return f"{self._prefix}{{0}}:{purpose}".encode()
+        return f"{self._home}{purpose}".encode()
 
     def keys(self, purpose: str, digests: Sequence[bytes]) -> list[bytes]:
-        """One key for each digest, spread over the hash tags."""
-        prefixes = _tagged(self._prefix, purpose)
-        return [prefixes[digest[0] % TAGS] + digest for digest in digests]
+        """One key for each digest, spread over the hash tags. List a new purpose in `SPREAD`."""
+        prefixes = _tagged(self._prefix, purpose, self.layout.count)
+        places = self.layout.places(digests)
+        return [prefixes[place] + digest for place, digest in zip(places, digests, strict=True)]
 
     def groups(self, digests: Sequence[bytes]) -> list[list[int]]:
         """The digests' places, divided into those whose keys one script call may touch."""
         if not self._is_cluster:
             return [list(range(len(digests)))] if digests else []
         groups: dict[int, list[int]] = {}
-        for place, digest in enumerate(digests):
-            groups.setdefault(digest[0] % TAGS, []).append(place)
+        for place, tag in enumerate(self.layout.places(digests)):
+            groups.setdefault(tag, []).append(place)
         return list(groups.values())
+
+    async def keys_for_each_group(self, purpose: str) -> list[bytes]:
+        """A key for each hash tag on a cluster, and a single key on any other server."""
+        await self.connected()  # Only then is it known whether there are shards.
+        digests = self.layout.digests()
+        return self.keys(purpose, [digests[group[0]] for group in self.groups(digests)])
+
+    def one_for_each_server(self, keys: Sequence[bytes]) -> Sequence[bytes]:
+        """The first of these keys on each shard. It is all of them until the shards are known."""
+        if not isinstance(self._client, RedisCluster):
+            return keys
+        shards = self._client.nodes_manager.slots_cache
+        by_shard: dict[object, bytes] = {}
+        for key, slot in zip(keys, _slots(tuple(keys)), strict=True):
+            nodes = shards.get(slot)
+            by_shard.setdefault(nodes[0].name if nodes else slot, key)
+        return list(by_shard.values())
+
+    async def exchange(self, commands: Sequence[Command]) -> list[Any]:
+        """Runs commands of one key each. An error reply is returned as its exception."""
+        with redis_errors(self._address):
+            return await self._exchange((), commands)
 
     async def run(
         self, script: LuaScript, requests: Sequence[ScriptCall], first: Sequence[Command] = ()
@@ -133,7 +179,11 @@ class Keyspace:
             execute: Any = client.execute_command
             for command in first:
                 await execute(*command)
-            return await asyncio.gather(*(execute(*c) for c in calls), return_exceptions=True)
+            # A pipeline takes one connection to each shard, however many tags the calls have.
+            pipeline: Any = client.pipeline()
+            for call in calls:
+                pipeline.execute_command(*call)
+            return list(await pipeline.execute(raise_on_error=False))
         if not calls:
             return []
         try:
@@ -202,6 +252,11 @@ class Keyspace:
             return self._client
         url = await server_url(self._address)
         client = await connect(url, self._address)
+        try:
+            await self._require_layout(client)
+        except BaseException:
+            await client.aclose()
+            raise
         if self._client:  # Another task was quicker.
             await client.aclose()
             return await self.connect()
@@ -215,6 +270,31 @@ class Keyspace:
             return await self.connect()
         except InputError as error:
             raise ServiceError("Redis", without_password(self._address), error) from None
+
+    async def layout_in_force(self) -> LayoutRecord | None:
+        """The layout that the project's keys have. None if no process has yet run."""
+        with redis_errors(self._address):
+            return await layout_in_force(await self.connected(), self.project)
+
+    async def watch_layout(self) -> None:
+        """Leaves a Redis in which another layout has come into force, until it is cancelled.
+
+        Every call then fails with the reason. In a Redis that was emptied, it records its own anew.
+        """
+        while True:
+            await asyncio.sleep(CHECK_LAYOUT_EVERY_S)
+            if client := self._client:
+                try:
+                    await self._require_layout(client)
+                except LayoutError:
+                    await self._disconnect(client)
+                except ServiceError:  # The process's own calls report an outage.
+                    continue
+
+    async def _require_layout(self, client: Client) -> None:
+        if self._check != "none":
+            with redis_errors(self._address):
+                await require_layout(client, self.project, self.layout, self._check == "record")
 
     async def follow(self, sentinels: Sentinels) -> None:
         """Leaves a primary as soon as Sentinel names another, until it is cancelled.
@@ -243,8 +323,13 @@ class Keyspace:
 
 
 @lru_cache(maxsize=256)
-def _tagged(prefix: str, purpose: str) -> list[bytes]:
-    return [f"{prefix}{{{tag}}}:{purpose}:".encode() for tag in range(TAGS)]
+def _tagged(prefix: str, purpose: str, tags: int) -> list[bytes]:
+    return [f"{prefix}{{{tag}}}:{purpose}:".encode() for tag in Layout(tags).tags]
+
+
+@lru_cache(maxsize=4)
+def _slots(keys: tuple[bytes, ...]) -> list[int]:
+    return list(map(key_slot, keys))
 
 
 def _raise_if_error(replies: list[Any]) -> list[Any]:
@@ -261,16 +346,21 @@ def _run_id(info: bytes) -> bytes:
 
 @asynccontextmanager
 async def open_keyspace(
-    address: str, project: str, may_be_away: bool = False
+    address: str,
+    project: str,
+    may_be_away: bool = False,
+    tags: int = FIRST_TAGS,
+    check: LayoutCheck = "record",
 ) -> AsyncIterator[Keyspace]:
-    """Connects to Redis, and refuses one that is too old or that evicts keys.
+    """Connects to Redis, and refuses one that is too old, evicts keys, or has other `tags`.
 
     `address` is host:port, a redis:// or rediss:// URL, or a redis+sentinel:// one. Any node of a
     cluster will do. With `may_be_away`, a Redis that does not answer is connected to on first use.
     """
     async with AsyncExitStack() as resources:
-        keyspace = Keyspace(None, address, project)
+        keyspace = Keyspace(None, address, project, tags, check)
         resources.push_async_callback(keyspace.close)
+        resources.callback(asyncio.create_task(keyspace.watch_layout()).cancel)
         if sentinels := Sentinels.of(address):
             resources.push_async_callback(sentinels.aclose)
             resources.callback(asyncio.create_task(keyspace.follow(sentinels)).cancel)

@@ -14,9 +14,9 @@ _LIFE_MS = 15_000
 class Lease:
     """A lock in Redis that expires 15 seconds after its holder last renewed it."""
 
-    def __init__(self, keyspace: Keyspace) -> None:
+    def __init__(self, keyspace: Keyspace, key: bytes = b"") -> None:
         self._keyspace = keyspace
-        self._key = keyspace.key("lease")
+        self._key = key or keyspace.key("lease")
         self._owner = uuid.uuid4().bytes
         self.term = 0
         """Goes up each time it is won. Another worker may have held it between two terms."""

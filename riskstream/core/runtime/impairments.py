@@ -24,7 +24,8 @@ from riskstream.core.records import Severity
 log = logging.getLogger(__name__)
 _MAX_TEXT = 500
 ImpairmentKind = Literal[
-    "redis_down", "redis_fallback", "redis_data_lost", "triton_fallback", "kafka_down",
+    "redis_down", "redis_fallback", "redis_data_lost", "redis_tags_differ",
+    "triton_fallback", "kafka_down",
     "kafka_token_failing", "permission_missing", "topic_unsafe",
     "stalled", "no_worker", "flow_not_read", "task_failing",
     "no_archiver", "archiver_down", "archive_unwritable", "archive_incomplete",

@@ -3,9 +3,16 @@
 import time
 
 from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.layout import FIRST_TAGS
 from riskstream.core.runtime.impairments import IMPAIRMENTS, Impairment
 from riskstream.decisions.monitoring.summary import FORGOTTEN_S, SILENT_S, latest_heartbeats
-from riskstream.decisions.monitoring.tallies import SLOT_S, Heartbeat, ProcessRole, TallyReader
+from riskstream.decisions.monitoring.tallies import (
+    SLOT_S,
+    Heartbeat,
+    ProcessRole,
+    TallyReader,
+    is_first_layout_used,
+)
 
 EVERY_S = 2
 """How often `ProcessList.refresh` should be called."""
@@ -15,12 +22,25 @@ _NO_ARCHIVER = (
     "no archiving process is reporting, so decisions are not archived, labels are not counted and "
     "drift is not watched; start one with: riskstream worker --only archive"
 )
+_OLD_TAGS = (
+    "a process of an earlier release uses the 16 hash tags that this project has left, so it "
+    "shares no ledger and no windows with the others; stop it"
+)
+
+
+async def running_processes(keyspace: Keyspace) -> list[Heartbeat]:
+    """The heartbeats of the processes that are running now."""
+    slots = await TallyReader(keyspace, SILENT_S // SLOT_S).read()
+    now_s = time.time()
+    heartbeats = latest_heartbeats(slots.values(), now_s)
+    return [own for own in heartbeats if now_s - own.seen_s < SILENT_S]
 
 
 class ProcessList:
     """Every worker, archiving process and API replica of the project, and what each reports."""
 
     def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
         self._tallies = TallyReader(keyspace, FORGOTTEN_S // SLOT_S)
         self.heartbeats: list[Heartbeat] = []
         """The last of each process, also of one that fell silent a short while ago."""
@@ -41,6 +61,9 @@ class ProcessList:
         if not was_current:  # While Redis was away, no other process could report either.
             self._watching_since_s = self.read_s
         IMPAIRMENTS.replace("no_archiver", {"": _NO_ARCHIVER} if self.lacks("archiver") else {})
+        if self._keyspace.layout.count != FIRST_TAGS:
+            is_used = await is_first_layout_used(self._keyspace)
+            IMPAIRMENTS.replace("redis_tags_differ", {"": _OLD_TAGS} if is_used else {})
 
     def lacks(self, role: ProcessRole) -> bool:
         """Whether it is known that no process with this role has reported for a while."""

@@ -73,6 +73,12 @@ class Heartbeat(Struct, kw_only=True):
     impairments: list[Impairment] = []
     project: RunningProject | None = None
     """None from a release that does not report it."""
+
+    @property
+    def title(self) -> str:
+        """The process's name for messages."""
+        return f"{self.role} {self.pid} on {self.host}"
+
     has_stopped: bool = False
 
 
@@ -154,6 +160,13 @@ class TallyReader:
         self._slots = fresh if is_due else self._slots | fresh
         self._read_all_s = now_s if is_due else self._read_all_s
         return self._slots
+
+
+async def is_first_layout_used(keyspace: Keyspace) -> bool:
+    """Whether a process has just reported under the first layout's tags."""
+    first = Keyspace(None, keyspace.address, keyspace.project)
+    now = slot_at(time.time())
+    return bool(await keyspace.command("EXISTS", _key(first, now - 1), _key(first, now)))
 
 
 def _key(keyspace: Keyspace, slot: int) -> bytes:

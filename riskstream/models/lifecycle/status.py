@@ -111,7 +111,7 @@ def read_status(project: Project) -> DriftStatus | None:
 
     async def read() -> bytes | None:
         redis = service_address("redis", project.folder, project)
-        async with open_keyspace(redis, project.name) as keyspace:
+        async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
             content: bytes | None = await keyspace.command("GET", keyspace.key(STATUS_KEY))
             return content
 

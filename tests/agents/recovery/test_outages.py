@@ -160,7 +160,7 @@ def test_a_redis_that_lost_everything_is_rebuilt(deployment, server):
     assert "Redis has lost its data" in deployment.log()
 
 
-def test_a_cluster_that_lost_a_shard_is_rebuilt(deployment, monkeypatch):
+def test_a_resharded_cluster_that_lost_a_shard_is_rebuilt(deployment, monkeypatch):
     with redis_cluster(deployment.folder) as address:
 
         def lose():
@@ -170,7 +170,10 @@ def test_a_cluster_that_lost_a_shard_is_rebuilt(deployment, monkeypatch):
                     shard.delete(key)
 
         monkeypatch.setenv("RISKSTREAM_REDIS", address)
-        lose_and_check(deployment, prepare(deployment), lose)
+        payer = prepare(deployment)
+        deployment.configure("redis_tags: 128" + LABELLED)
+        deployment.run("reshard", "--yes")
+        lose_and_check(deployment, payer, lose)
 
 
 def test_a_flow_that_waits_makes_no_decision_without_redis(deployment, server):

@@ -92,4 +92,6 @@ def test_sizing_scales_the_measured_costs(tmp_path):
     assert needs.ledger_bytes == 1000 * 7200 * 400
     assert needs.window_bytes == 1000 * (30 + 8) * 86_400 * 40
     assert (needs.redis_shards, needs.exceeds_shard_limit) == (6, False)
-    assert estimate(100_000, 350, costs, flow, 2 * HOUR).exceeds_shard_limit
+    large = estimate(10_000, 350, costs, flow, 2 * HOUR)
+    assert (large.redis_shards, large.redis_tags, large.exceeds_shard_limit) == (54, 256, False)
+    assert estimate(200_000, 350, costs, flow, 2 * HOUR).exceeds_shard_limit
