@@ -1,12 +1,11 @@
 """Writing results: to standard output, or to a file in the format that its extension names."""
 
-import csv
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import msgspec
 from rich import box
@@ -97,6 +96,7 @@ def write_tables(
 
     In CSV, text that a spreadsheet would take for a formula is defused, unless it `is_trusted`.
     """
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     with open_output(target) as stream:
@@ -106,29 +106,49 @@ def write_tables(
                     writer.write_table(table)
         elif form == "jsonl":
             for table in tables:
-                stream.write(msgspec.json.Encoder().encode_lines(table.to_pylist()))
+                stream.write(_json_lines(table))
         else:
-            stream.write(_csv_lines([schema.names]))
+            stream.write(_csv_lines([pa.array([name]) for name in schema.names]))
             for table in tables:
-                columns = [_cells(column, is_trusted) for column in table.columns]
-                stream.write(_csv_lines(zip(*columns, strict=True)))
+                stream.write(_csv_lines([_cells(own, is_trusted) for own in table.columns]))
 
 
-def _csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
-    # The writer quotes only the line breaks that are in its terminator, and a bare CR in a
-    # cell would start a new row in a spreadsheet. So it gets both, and the CR is dropped here.
-    lines: list[str] = []
-    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
-    return "".join(f"{line[:-2]}\n" for line in lines).encode()
+def _json_lines(table: "pa.Table") -> bytes:
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    objects = map(dict, map(zip, repeat(table.column_names), rows))
+    return msgspec.json.Encoder().encode_lines(objects)
 
 
-def _cells(column: "pa.ChunkedArray", is_trusted: bool) -> list[Any]:
-    """A column as CSV text: nested values as JSON, and users' text safe for a spreadsheet."""
+def _csv_lines(columns: Sequence["pa.Array"]) -> bytes:
+    """Columns as lines of CSV. Arrow's own writer would put all text in quotes."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # A bare CR would start a new row in a spreadsheet, and an empty line would be no row.
+    special = r'[,"\r\n]' + "|^$" * (len(columns) == 1)
+    cells = []
+    for column in columns:
+        text = column.cast(pa.string()).fill_null("")
+        if pa.types.is_string(column.type) or len(columns) == 1:
+            quoted = pc.binary_join_element_wise(
+                '"', pc.replace_substring(text, '"', '""'), '"', ""
+            )
+            text = pc.if_else(pc.match_substring_regex(text, special), quoted, text)
+        cells.append(text)
+    lines = pc.binary_join_element_wise(*cells, ",").to_pylist()
+    return "\n".join([*lines, ""]).encode()
+
+
+def _cells(column: "pa.ChunkedArray", is_trusted: bool) -> "pa.Array":
+    """A column for CSV: nested values as JSON, and users' text safe for a spreadsheet."""
     import pyarrow as pa
 
     if pa.types.is_nested(column.type):
-        return [v if v is None else msgspec.json.encode(v).decode() for v in column.to_pylist()]
-    values: list[Any] = column.cast(pa.string()).to_pylist()
-    if is_trusted or not pa.types.is_string(column.type):
-        return values
-    return [value and defuse_formula(value) for value in values]
+        values = [v if v is None else msgspec.json.encode(v).decode() for v in column.to_pylist()]
+    elif pa.types.is_primitive(column.type):
+        return column
+    elif is_trusted or not pa.types.is_string(column.type):
+        return column.cast(pa.string())
+    else:
+        values = [value and defuse_formula(value) for value in column.to_pylist()]
+    return pa.array(values, pa.string())

@@ -1,7 +1,9 @@
 """The commands that work on a file of past events: `features`, `train`, `score` and `backtest`."""
 
 import asyncio
-from contextlib import closing
+import gc
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -40,6 +42,18 @@ _KINDS = (
     f"{', '.join(MODEL_KINDS)}, or a plugin's. By default the flow's model.kind, else "
     f"{DEFAULT_KIND}"
 )
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Spares most of the search for reference cycles, of which a file's rows have none."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def features(
@@ -66,6 +80,7 @@ def features(
     from riskstream.core.readers.related import DECIDED
     from riskstream.models.offline.own_declines import needs_deciding
 
+    context.with_resource(_collecting_seldom())
     run = open_run(context, flow_name, source, labels, start, end, others)
     project, flow = run.project, run.flow
     form = table_format(output, "csv", source, labels, *map(str, run.others.values()))
@@ -78,10 +93,11 @@ def features(
             events = history.events.with_columns(outcomes)
             history = replace(history, events=events, own_declines=decided.own_declines)
         history = asyncio.run(with_redis_features(project, flow, history, redis))
+        schema, tables = run.features(history)
     else:
-        history = run.featured()
-    schema, tables = run.features(history)
-    write_tables(tables, schema, output, form)
+        schema, tables = run.features()
+    with closing(tables):
+        write_tables(tables, schema, output, form)
 
 
 def train(
@@ -133,6 +149,7 @@ def score(
     """
     if on_triton:
         lower_own_priority()
+    context.with_resource(_collecting_seldom())
     run = open_run(context, flow_name, source, labels, start, end, others)
     form = table_format(output, "jsonl", source, labels, *map(str, run.others.values()))
     schema, tables = run.decisions(_answering_triton(run.project) if on_triton else None)

@@ -1,19 +1,18 @@
 """Reads a file of past events for training and backtests: in time order, each once, with labels."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from riskstream.core.columns import Columns, Integers, Mask, Numbers, is_missing
+from riskstream.core.columns import Columns, Integers, Mask, Numbers
 from riskstream.core.errors import InputError, suggest
-from riskstream.core.project.model import Field, FieldOrigin, Flow, Project
+from riskstream.core.project.model import Field, Flow, Project
+from riskstream.core.readers.doubts import Doubts
 from riskstream.core.readers.events import Events, fingerprints
 from riskstream.core.readers.fields.mapping import Document, accepted, map_fields
-from riskstream.core.readers.fields.moments import END_OF_1970_US, FORMATS_FOR_NUMBERS
 from riskstream.core.readers.files.array_columns import has_aggregate
 from riskstream.core.readers.files.chunks import Chunk
 from riskstream.core.readers.files.conventions import fit_to_flow
@@ -30,12 +29,13 @@ from riskstream.core.readers.messages.payloads import visible_paths
 from riskstream.core.readers.related import RelatedHistory
 from riskstream.core.records import Fault
 from riskstream.core.runtime.telemetry import note, warn
-from riskstream.core.times import DAY, format_time
+from riskstream.core.times import format_time
 from riskstream.core.watermark import history_end_us
 
 Enrich = Callable[[Events], tuple[Events, dict[int, Fault]]]
 CONFLICTING_ID = Fault("conflicting_id", None, "this id was already used for a different event")
-_ENOUGH_TIMES = 100
+Part = tuple[Events, Integers]
+"""Some of a file's usable rows, and the line of each."""
 
 
 @dataclass(frozen=True)
@@ -105,17 +105,26 @@ class LabelledHistory:
     def with_versions(self, more: LabelVersions) -> "LabelledHistory":
         return replace(self, versions=LabelVersions.concatenate([self.versions, more]))
 
-    def rows_between(self, from_us: int | None, until_us: int | None) -> Integers:
-        """The rows from `from_us` on and before `until_us`. It is an error if there are none."""
+    def is_between(self, from_us: int | None, until_us: int | None) -> Mask:
+        """Which events are from `from_us` on and before `until_us`."""
         if "time" not in self.events.columns and (from_us, until_us) != (None, None):
             raise InputError("--from and --until need a flow with a time role")
         low = -np.inf if from_us is None else from_us
         high = np.inf if until_us is None else until_us
-        rows = np.flatnonzero((self.times_us >= low) & (self.times_us < high))
+        return (self.times_us >= low) & (self.times_us < high)
+
+    def rows_between(self, from_us: int | None, until_us: int | None) -> Integers:
+        """The rows from `from_us` on and before `until_us`. It is an error if there are none."""
+        rows = np.flatnonzero(self.is_between(from_us, until_us))
         if not len(rows):
-            first, last = map(format_time, self.times_us[[0, -1]])
-            raise InputError(f"no event is in that period; they run from {first} to {last}")
+            raise empty_period(*self.times_us[[0, -1]])
         return rows
+
+
+def empty_period(first_us: float, last_us: float) -> InputError:
+    """The error for a period that has none of a history's events."""
+    first, last = format_time(first_us), format_time(last_us)
+    return InputError(f"no event is in that period; they run from {first} to {last}")
 
 
 def has_path(documents: Sequence[Document], field: Field) -> bool:
@@ -155,83 +164,117 @@ def read_history(
 
     `name` names the file in messages. `further` reads columns that are none of the flow's fields.
     """
-    fields = [*flow.fields.values(), *flow.labelling.fields]
-    parts: list[Events] = []
-    lines = []
-    aside = SetAsideRows(name, project.folder, visible_paths(flow))
-    skipped = 0
-    identity = flow.id
-    absent = fields
-    columns = set[str]()
-    for chunk in fit_to_flow(chunks, flow, name):
-        aside.add_unreadable(chunk)
-        kept = np.flatnonzero(accepted(chunk.documents, flow)).tolist()
-        skipped += len(chunk.documents) - len(kept)
-        if not kept:
-            continue
-        documents = [chunk.documents[row] for row in kept]
-        if not parts:  # The first rows settle whether the file has ids.
-            identity = flow.message_id if has_path(documents, flow.message_id) else None
-        columns.update(documents[0])
-        absent = [field for field in absent if not has_path(documents, field)]
-        mapped = map_fields(documents, [*fields, identity] if identity else fields, project)
-        numbers = (str(chunk.numbers[row]) for row in kept)
-        ids = mapped.columns.pop("id").tolist() if identity else list(numbers)
-        events, faults = enrich(Events(ids, {**mapped.columns, **further(documents)}))
-        faults |= mapped.faults
-        for row, fault in faults.items():
-            aside.add(chunk.lines[kept[row]], fault, documents[row])
-        usable = [row for row in range(len(kept)) if row not in faults]
-        parts.append(events.take(usable) if faults else events)
-        lines += [chunk.lines[kept[row]] for row in usable]
-
-    if parts:
-        _report_absent(flow, absent, columns, name)
-    if flow.id and not identity:
-        warn(f"{name} has no '{flow.id.origins[0].path}', so each id is its row's number")
-    if not lines:
-        first = sorted_faults(aside.faults)[:3]
-        why = "; ".join(f"line {line}: {fault.message}" for line, fault in first)
-        raise InputError(f"{name} has no usable row: {why or 'the accept filter skips them all'}")
-    events = Events.concatenate(parts)
-    _report_doubts(flow, events, name)
-    order = np.argsort(events.columns.get("time", np.zeros(len(events))), kind="stable")
-    history = _without_repeats(flow, events.take(order), np.array(lines)[order], aside, name)
-    aside.report()
-    if skipped:
-        note(f"{name}: {skipped:,} rows were skipped by the accept filter")
-    return replace(history, has_ids=identity is not None)
+    reader = HistoryReader(project, flow, name)
+    return reader.whole(reader.parts(chunks, enrich, further))
 
 
-def _without_repeats(
-    flow: Flow, events: Events, lines: Integers, aside: SetAsideRows, name: str
-) -> LabelledHistory:
-    """Keeps each id's first event, with its repeats' labels and whether it was declined.
+class HistoryReader:
+    """The steps of `read_history`, for a caller that cannot hold all the rows at once."""
 
-    A conflict is set aside.
-    """
-    declined = holds_one_of(events.columns, "outcome", flow.labelling.declined, len(events))
-    times_us = events.columns.get("time", np.zeros(len(events)))
-    versions = versions_in_columns(flow.labelling, events.columns, times_us)
-    _report_odd_labels(flow, events, name)
-    hindsight = {field.name for field in flow.labelling.fields}
-    events = Events(events.ids, {n: c for n, c in events.columns.items() if n not in hindsight})
-    if len(set(events.ids)) == len(events):
-        return LabelledHistory(events, versions, True, declined, lines=lines)
-    firsts: dict[str, int] = {}
-    first = np.array([firsts.setdefault(id_, row) for row, id_ in enumerate(events.ids)])
-    prints = np.array(fingerprints(events, list(flow.fields)))
-    conflicts = prints != prints[first]
-    kept = first == np.arange(len(events))
-    id_path = flow.message_id.origins[0].path
-    for row in np.flatnonzero(conflicts).tolist():
-        aside.add(int(lines[row]), CONFLICTING_ID, {id_path: events.ids[row]})
-    if repeats := int((~kept & ~conflicts).sum()):
-        note(f"{name}: {repeats:,} rows repeat an earlier one and count once")
-    versions = versions.take(np.flatnonzero(~conflicts[versions.event]))
-    versions = replace(versions, event=(np.cumsum(kept) - 1)[first[versions.event]])
-    events = events.take(np.flatnonzero(kept))
-    return LabelledHistory(events, versions, True, declined[kept], lines=lines[kept])
+    def __init__(self, project: Project, flow: Flow, name: str) -> None:
+        self._project, self._flow, self._name = project, flow, name
+        self._aside = SetAsideRows(name, project.folder, visible_paths(flow))
+        self._identity = flow.id
+        self._skipped = self._repeats = 0
+
+    def parts(
+        self,
+        chunks: Iterable[Chunk],
+        enrich: Enrich,
+        further: Callable[[Sequence[Document]], Columns],
+    ) -> Iterator[Part]:
+        """The usable rows, in the file's order. After the last, it warns of the file's columns."""
+        flow, name, aside = self._flow, self._name, self._aside
+        absent = fields = [*flow.fields.values(), *flow.labelling.fields]
+        columns = set[str]()
+        doubts = Doubts(flow, name)
+        has_rows = has_usable_rows = False
+        for chunk in fit_to_flow(chunks, flow, name):
+            aside.add_unreadable(chunk)
+            kept = np.flatnonzero(accepted(chunk.documents, flow)).tolist()
+            self._skipped += len(chunk.documents) - len(kept)
+            if not kept:
+                continue
+            documents = [chunk.documents[row] for row in kept]
+            if not has_rows:  # The first rows settle whether the file has ids.
+                self._identity = flow.message_id if has_path(documents, flow.message_id) else None
+            has_rows, identity = True, self._identity
+            columns.update(documents[0])
+            absent = [field for field in absent if not has_path(documents, field)]
+            mapped = map_fields(
+                documents, [*fields, identity] if identity else fields, self._project
+            )
+            numbers = (str(chunk.numbers[row]) for row in kept)
+            ids = mapped.columns.pop("id").tolist() if identity else list(numbers)
+            events, faults = enrich(Events(ids, {**mapped.columns, **further(documents)}))
+            lines = np.array(chunk.lines)[kept]
+            if faults := faults | mapped.faults:
+                for row, fault in faults.items():
+                    aside.add(int(lines[row]), fault, documents[row])
+                usable = np.delete(np.arange(len(kept)), list(faults))
+                events, lines = events.take(usable), lines[usable]
+            if len(events):
+                has_usable_rows = True
+                doubts.add(events, lines)
+                yield events, lines
+
+        if has_rows:
+            _report_absent(flow, absent, columns, name)
+        if flow.id and not self._identity:
+            warn(f"{name} has no '{flow.id.origins[0].path}', so each id is its row's number")
+        if not has_usable_rows:
+            first = sorted_faults(aside.faults)[:3]
+            why = "; ".join(f"line {line}: {fault.message}" for line, fault in first)
+            why = why or "the accept filter skips them all"
+            raise InputError(f"{name} has no usable row: {why}")
+        doubts.report()
+
+    def whole(self, parts: Iterable[Part]) -> LabelledHistory:
+        """All of the file's parts as one history."""
+        events, lines = zip(*parts, strict=True)
+        history = self.without_repeats(Events.concatenate(events), np.concatenate(lines))
+        self.report()
+        return history
+
+    def without_repeats(self, events: Events, lines: Integers) -> LabelledHistory:
+        """The history of some ids, given all of their rows in the file's order.
+
+        It has each id's first event, with its repeats' labels and whether it was declined. A
+        conflict is set aside.
+        """
+        flow, has_ids = self._flow, self._identity is not None
+        times_us = events.columns.get("time", np.zeros(len(events)))
+        order = np.argsort(times_us, kind="stable")
+        events, lines, times_us = events.take(order), lines[order], times_us[order]
+        declined = holds_one_of(events.columns, "outcome", flow.labelling.declined, len(events))
+        versions = versions_in_columns(flow.labelling, events.columns, times_us)
+        hindsight = {field.name for field in flow.labelling.fields}
+        events = Events(events.ids, {n: c for n, c in events.columns.items() if n not in hindsight})
+        if len(set(events.ids)) == len(events):
+            return LabelledHistory(events, versions, has_ids, declined, lines=lines)
+        firsts: dict[str, int] = {}
+        first = np.array([firsts.setdefault(id_, row) for row, id_ in enumerate(events.ids)])
+        kept = first == np.arange(len(events))
+        compared = np.union1d(first[~kept], np.flatnonzero(~kept))
+        prints = np.zeros(len(events), "S8")
+        prints[compared] = fingerprints(events.take(compared), list(flow.fields))
+        conflicts = prints != prints[first]
+        id_path = flow.message_id.origins[0].path
+        for row in np.flatnonzero(conflicts).tolist():
+            self._aside.add(int(lines[row]), CONFLICTING_ID, {id_path: events.ids[row]})
+        self._repeats += int((~kept & ~conflicts).sum())
+        versions = versions.take(np.flatnonzero(~conflicts[versions.event]))
+        versions = replace(versions, event=(np.cumsum(kept) - 1)[first[versions.event]])
+        events = events.take(np.flatnonzero(kept))
+        return LabelledHistory(events, versions, has_ids, declined[kept], lines=lines[kept])
+
+    def report(self) -> None:
+        """Tells of the rows that were left out, once all have been through `without_repeats`."""
+        if self._repeats:
+            note(f"{self._name}: {self._repeats:,} rows repeat an earlier one and count once")
+        self._aside.report()
+        if self._skipped:
+            note(f"{self._name}: {self._skipped:,} rows were skipped by the accept filter")
 
 
 def _report_absent(flow: Flow, absent: Iterable[Field], columns: set[str], name: str) -> None:
@@ -245,54 +288,3 @@ def _report_absent(flow: Flow, absent: Iterable[Field], columns: set[str], name:
             raise InputError(problem)
         if field.name in flow.fields or (field.name == "label" and uses_labels):
             warn(problem)
-
-
-def _report_doubts(flow: Flow, events: Events, name: str) -> None:
-    """Warns of values that are readable, but most likely do not mean what they are read as."""
-    if {"amount", "currency"} <= flow.fields.keys() and not flow.converts_amount:
-        codes = sorted(set(events.columns["currency"].tolist()) - {None})
-        if len(codes) > 1:
-            warn(
-                f"{name} has amounts in {', '.join(codes[:5])}, which are not converted; "
-                "set the project's 'currency' and 'rates'"
-            )
-    origin = flow.fields["time"].origins[0] if "time" in flow.fields else None
-    if origin:
-        _report_odd_times(flow, origin, events.columns["time"], name)
-    if origin and flow.labelling.maturity_us is not None and not flow.stream:
-        times_us = np.sort(events.columns["time"])
-        end_us = history_end_us(times_us)
-        if strays := int((times_us > end_us).sum()):
-            warn(
-                f"{name}: {strays:,} events are dated in the future or long after the rest, up to "
-                f"{format_time(times_us[-1])[:16]}Z; labels mature only until "
-                f"{format_time(end_us)[:16]}Z, so check their '{origin.path}'"
-            )
-
-
-def _report_odd_times(flow: Flow, origin: FieldOrigin, times_us: Numbers, name: str) -> None:
-    if not origin.time_format and (early := int((times_us < END_OF_1970_US).sum())):
-        which = "every" if early == len(times_us) else f"in {early:,} rows,"
-        warn(
-            f"{name}: {which} '{origin.path}' is read as a time in 1970; if it is a date, export "
-            f"it like 2025-03-01T14:30:00Z, or set the role's format to {FORMATS_FOR_NUMBERS}"
-        )
-    is_short = any(w.window_us < DAY for windows in flow.windows.values() for w in windows)
-    # An hour either way allows for summer time.
-    if is_short and len(times_us) >= _ENOUGH_TIMES and len(np.unique(times_us % DAY)) <= 2:
-        warn(
-            f"{name}: '{origin.path}' has no time of day, so a window under a day holds the whole "
-            f"day; if another column has it, write {{path: {origin.path}, time_of_day: COLUMN}}"
-        )
-
-
-def _report_odd_labels(flow: Flow, events: Events, name: str) -> None:
-    labels = events.columns.get("label")
-    if labels is None:
-        return
-    known = flow.labelling.bad | flow.labelling.good
-    counts = Counter(labels[~is_missing(labels)].tolist())
-    if odd := [(value, n) for value, n in counts.most_common() if value.casefold() not in known]:
-        examples = ", ".join(repr(value[:30]) for value, _ in odd[:4])
-        total = sum(n for _, n in odd)
-        note(f"{name}: {total:,} labels are neither bad nor good, so unknown ({examples})")

@@ -79,8 +79,7 @@ class RiskFlow:
 
         The rows of a table keep their order, and those of a file come in time order.
         """
-        run = self._run(events, labels, streams, since, until)
-        return pa.concat_tables(run.features(run.featured())[1])
+        return pa.concat_tables(self._run(events, labels, streams, since, until).features()[1])
 
     @beside_event_loop
     def training_data(

@@ -2,4 +2,5 @@
 
 Start with `run.py`, which the commands and the Python API both call. `history.py` loads a file or
 the archive, `models.py` trains on it and decides it, and `file_drift.py` compares two files.
+`spilled/` computes the features of a file that is too large for memory.
 """

@@ -1,6 +1,6 @@
 """Loading a flow's history from a file or an archive, and computing its features offline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -13,23 +13,29 @@ from riskstream.core.columns import Columns, Integers
 from riskstream.core.errors import InputError
 from riskstream.core.project.archived import as_archived
 from riskstream.core.project.model import Flow, Project
-from riskstream.core.readers.events import FAILED, Events
+from riskstream.core.readers.events import Events
 from riskstream.core.readers.fields.mapping import Document
 from riskstream.core.readers.files.chunks import MemoryTable, read_chunks
-from riskstream.core.readers.history import Enrich, LabelledHistory, for_own_file, read_history
+from riskstream.core.readers.history import (
+    Enrich,
+    HistoryReader,
+    LabelledHistory,
+    Part,
+    for_own_file,
+    read_history,
+)
 from riskstream.core.readers.label_reports import join_reports, read_label_file
 from riskstream.core.readers.labels import LabelVersions
 from riskstream.core.readers.related import DECIDED, RelatedHistory, recorded_outcomes
-from riskstream.core.records import OUTCOMES
-from riskstream.core.runtime.telemetry import warn
+from riskstream.core.records import OUTCOMES, Fault
+from riskstream.core.runtime.telemetry import Advance
 from riskstream.evidence.inputs import source_columns
 from riskstream.evidence.offline import evidence_columns, recorded_columns
-from riskstream.feature_store.enricher import Enricher
 from riskstream.feature_store.live_tables import LiveTables
 from riskstream.feature_store.offline import offline_windows
 from riskstream.inference.registry.model import Model
+from riskstream.models.offline.finishing import FeatureFinisher
 from riskstream.models.offline.own_declines import with_own_declines
-from riskstream.models.offline.past_lists import warn_of_later_entries, with_list_times
 from riskstream.models.offline.related import NO_EVENTS, Histories, lacking_history, with_related
 
 
@@ -57,24 +63,37 @@ def load_history(
     labels: Path | MemoryTable | None = None,
     live_tables: bool = False,
     others: Histories | None = None,
+    advance: Advance = lambda _: None,
 ) -> LabelledHistory:
     """Reads a flow's events and labels. The events get every feature that needs no window.
 
-    With `others`, even if that is empty, it also loads what the flow's windows read.
+    With `others`, even if that is empty, it also loads what the flow's windows read. `advance` is
+    told the size of each chunk that is read.
     """
     reports = read_label_file(project, flow, labels) if labels else []
-    with closing(LiveTables(project, [flow], live_tables)) as tables:
-        enrich = tables.enricher(flow).before_windows
+    before_windows = enrichment(project, flow, live_tables)
+
+    def enrich(events: Events) -> tuple[Events, dict[int, Fault]]:
+        advance(len(events))
+        return before_windows(events)
+
     location = archive_named(project, source) if isinstance(source, str) else None
     if location:
         history = _from_archive(AuditLog(project, location=location), flow, enrich)
     else:
-        history = _from_file(project, flow, source, enrich)
+        reader, parts = open_file(project, flow, source, enrich)
+        history = with_file_outcomes(flow, reader.whole(parts))
     if labels:
         history = join_reports(flow, history, reports, str(labels))
     if others is None:
         return history
     return with_related(project, flow, history, others, location, partial(_load_other, project))
+
+
+def enrichment(project: Project, flow: Flow, live_tables: bool = False) -> Enrich:
+    """What gives events the features that need no window."""
+    with closing(LiveTables(project, [flow], live_tables)) as tables:
+        return tables.enricher(flow).before_windows
 
 
 def _from_archive(log: AuditLog, flow: Flow, enrich: Enrich) -> LabelledHistory:
@@ -89,13 +108,17 @@ def _from_archive(log: AuditLog, flow: Flow, enrich: Enrich) -> LabelledHistory:
     return join_reports(flow, replace(history, is_archive=True), log.labels(flow.name), name)
 
 
-def _from_file(
+def open_file(
     project: Project, flow: Flow, source: str | MemoryTable, enrich: Enrich
-) -> LabelledHistory:
+) -> tuple[HistoryReader, Iterator[Part]]:
+    """A file's reader, and its parts, which are still to be read."""
     file = Path(source) if isinstance(source, str) else source
-    flow = for_own_file(flow, read_chunks(file))
-    sources = partial(source_columns, flow.evidence)
-    history = read_history(project, flow, read_chunks(file), str(source), enrich, sources)
+    reader = HistoryReader(project, for_own_file(flow, read_chunks(file)), str(source))
+    return reader, reader.parts(read_chunks(file), enrich, partial(source_columns, flow.evidence))
+
+
+def with_file_outcomes(flow: Flow, history: LabelledHistory) -> LabelledHistory:
+    """A file's history with the column `DECIDED`, if the flow's windows need it."""
     if not flow.has_deferred_series:
         return history
     outcomes = history.was_declined * OUTCOMES.index("decline")
@@ -134,11 +157,9 @@ def with_features(
     related = history.related or RelatedHistory()
     windows = offline_windows(flow, history.events, history.marks(flow), related)
     events = history.events.with_columns(evidence_columns(project, flow, history, rows))
-    if lists_as_of_events:
-        events = with_list_times(project, flow, events.with_columns(windows))
-    events = Enricher(project, flow, {}).after_windows(events, windows)
-    warn_of_later_entries(project, flow, events)
-    for name in flow.features:
-        if causes := list(filter(None, events.columns.get(FAILED + name, ()))):
-            warn(f"{name} is missing for {len(causes):,} event(s), as {causes[0]}")
+    first_us = history.times_us.min(initial=np.inf)
+    finisher = FeatureFinisher(project, flow, first_us, lists_as_of_events)
+    events = finisher.finished(events, windows)
+    finisher.tally(events)
+    finisher.report()
     return with_own_declines(project, flow, replace(history, events=events), model)

@@ -1,8 +1,8 @@
 """Training on a history, and deciding one."""
 
 import asyncio
-from collections.abc import Generator
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.records import Decision
-from riskstream.core.runtime.telemetry import progress
 from riskstream.decisions.pipeline.decider import Decider, Stopwatch, claims_of
 from riskstream.decisions.pipeline.render import render
 from riskstream.decisions.pipeline.served_model import ServedModel
@@ -27,7 +26,7 @@ from riskstream.models.screening.preparation import (
 )
 from riskstream.models.training.training_set import TrainingSet
 
-_BATCH = 10_000
+BATCH_ROWS = 10_000
 
 
 def training_set_of(
@@ -57,10 +56,38 @@ def _served_locally(model: Model | None) -> ServedModel | None:
     return ServedModel(model, LocalScorer(model), Explainer(model)) if model else None
 
 
+def in_batches(parts: Iterable[Events], size: int) -> Iterator[Events]:
+    """The parts' events in batches of `size`, wherever the parts begin and end."""
+    held: list[Events] = []
+    room = size
+    for part in parts:
+        start = 0
+        while start < len(part):
+            end = min(start + room, len(part))
+            held.append(part.take(np.arange(start, end)))
+            room -= end - start
+            start = end
+            if not room:
+                yield held[0] if len(held) == 1 else Events.concatenate(held)
+                held, room = [], size
+        del part  # Or it would still be in memory while the next one is made.
+    if held:
+        yield Events.concatenate(held)
+
+
 def decide_events(
     project: Project, flow: Flow, model: Model | None, events: Events, triton: str | None = None
 ) -> Generator[list[Decision], None, None]:
     """Decides events that have their features, a batch at a time, on `triton` if it is given."""
+    with open_decider(project, flow, model, triton) as decide:
+        yield from map(decide, in_batches([events], BATCH_ROWS))
+
+
+@contextmanager
+def open_decider(
+    project: Project, flow: Flow, model: Model | None, triton: str | None
+) -> Iterator[Callable[[Events], list[Decision]]]:
+    """A function that decides a batch as a worker would, and records nothing."""
     with asyncio.Runner() as runner, ExitStack() as ending:
         if triton and model:
             from riskstream.inference.servers.bulk import open_bulk_scorer
@@ -74,12 +101,11 @@ def decide_events(
             served = _served_locally(model)
         experiment = running_experiment(project, flow)
         decider = joined(arm_deciders(project, flow, served, experiment), experiment)
-        advance = ending.enter_context(progress("Deciding", len(events)))
-        for start in range(0, len(events), _BATCH):
-            batch = events.take(np.arange(start, min(start + _BATCH, len(events))))
-            entries = runner.run(
-                decider.decide(batch, claims_of(project, flow, batch), Stopwatch())
-            )
+
+        def decide(batch: Events) -> list[Decision]:
+            claims = claims_of(project, flow, batch)
+            entries = runner.run(decider.decide(batch, claims, Stopwatch()))
             rendered = render(flow, batch, entries, decider.contexts, recorded=False)
-            yield [decision for decision, _, _ in rendered]
-            advance(len(batch))
+            return [decision for decision, _, _ in rendered]
+
+        yield decide

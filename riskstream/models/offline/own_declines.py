@@ -42,7 +42,7 @@ def with_own_declines(
     if not needs_deciding(flow, history):
         return history
     decider = OfflineDecider(project, flow, model) if model else None
-    judge = _Judge(project, flow, model)
+    judge = Judge(project, flow, model)
     size, would_be_good = len(history.events), would_mature(flow, history)
     columns = dict(history.events.columns)
     if earlier := [name for name in columns if name.startswith(ALSO_LISTED)]:  # Another policy's.
@@ -113,21 +113,24 @@ def counts_own_outcomes(flow: Flow, history: LabelledHistory) -> bool:
     return any(series.only for series in flow.windows) and not history.is_archive
 
 
-def would_mature(flow: Flow, history: LabelledHistory) -> Mask:
-    """The events that some window would count as good only because nothing is known of them."""
+def would_mature(flow: Flow, history: LabelledHistory, last_us: float | None = None) -> Mask:
+    """The events that some window would count as good only because nothing is known of them.
+
+    `last_us` is the time of the last event, if these are only part of a history.
+    """
     maturity_us = flow.labelling.maturity_us
     own = (windows for series, windows in flow.windows.items() if not series.source)
     uses_labels = any(w.uses_labels for windows in own for w in windows)
     if maturity_us is None or not uses_labels or flow.mode == "shadow" or history.is_archive:
         return np.zeros(len(history.events), bool)
     mature_us = history.times_us + maturity_us
-    found: Mask = mature_us <= history.times_us[-1]
+    found: Mask = mature_us <= (history.times_us[-1] if last_us is None else last_us)
     versions = history.versions
     found[versions.event[versions.known_us <= mature_us[versions.event]]] = False
     return found
 
 
-class _Judge:
+class Judge:
     """Chooses outcomes by the policy of each event's arm, and keeps what its rules would add."""
 
     def __init__(self, project: Project, flow: Flow, model: Model | None) -> None:
@@ -162,9 +165,7 @@ class _WindowUpdater:
         self._entities = len(rows.names)
         self._written = rows.entity if rows.is_probe is None else rows.entity[~rows.is_probe]
         self._read = rows.entity[rows.asking >= 0]
-        names = {"time", "amount", DECIDED, series.of, *series.by, *series.key}
-        names |= {w.zone for w in windows if isinstance(w.zone, str)}
-        names |= series.where.names if series.where else set()
+        names = window_inputs(windows)
         self._inputs = Events(events.ids, {n: c for n, c in events.columns.items() if n in names})
 
     def after(self, flipped: Integers, marks: LabelMarks) -> Integers:
@@ -193,10 +194,23 @@ def _updaters(
     flow: Flow, events: Events, related: RelatedHistory
 ) -> tuple[list[_WindowUpdater], list[_WindowUpdater]]:
     """Those of the windows over labels, and those of the windows over outcomes."""
-    of_labels, of_outcomes = [], []
+    of_labels: list[_WindowUpdater] = []
+    of_outcomes: list[_WindowUpdater] = []
     for series, windows in flow.windows.items():
-        if series.only:
-            of_outcomes.append(_WindowUpdater(windows, events, related))
-        elif not series.source and (own := [window for window in windows if window.uses_labels]):
-            of_labels.append(_WindowUpdater(own, events, related))
+        if own := changed_by_decisions(windows):
+            (of_outcomes if series.only else of_labels).append(_WindowUpdater(own, events, related))
     return of_labels, of_outcomes
+
+
+def changed_by_decisions(windows: Sequence[Window]) -> list[Window]:
+    """Those of one series' windows that the flow's own decisions can change."""
+    series = windows[0].series
+    return [own for own in windows if series.only or (own.uses_labels and not series.source)]
+
+
+def window_inputs(windows: Sequence[Window]) -> set[str | None]:
+    """The names of the columns that some windows of one series can read."""
+    series = windows[0].series
+    names = {"time", "amount", DECIDED, series.of, *series.by, *series.key}
+    names |= {w.zone for w in windows if isinstance(w.zone, str)}
+    return names | set(series.where.names if series.where else ())

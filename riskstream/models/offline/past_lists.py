@@ -1,35 +1,38 @@
 """Reading managed lists as they were at each event's time, so that nothing is known too early."""
 
+from collections import Counter
+
 import numpy as np
 
 from riskstream.core.lists.typed_list import LIST_TIME, as_of_columns
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
-from riskstream.core.runtime.telemetry import warn
 
 
-def with_list_times(project: Project, flow: Flow, events: Events) -> Events:
-    """The events, with the columns that have them looked up as of their own times."""
-    lookups = (own for arm in flow.arms for own in arm.lookups)
-    if not (
-        names := {own.list_name for own in lookups if project.typed_lists[own.list_name].managed}
-    ):
-        return events
-    if "time" not in events.columns:
-        warn(f"the flow has no time, so {', '.join(sorted(names))} is read as it is now")
-        return events
-    return events.with_columns(as_of_columns(flow.name, events.columns["time"]))
+def managed_lists(project: Project, flow: Flow) -> list[str]:
+    """The names of the managed lists that the flow reads, in either arm."""
+    names = {own.list_name for arm in flow.arms for own in arm.lookups}
+    return sorted(name for name in names if project.typed_lists[name].managed)
 
 
-def warn_of_later_entries(project: Project, flow: Flow, events: Events) -> None:
-    """Says how many events match an entry now that they did not match at their time."""
+def with_list_times(flow: Flow, events: Events, first_us: float) -> Events:
+    """The events, with the columns that have them looked up as of their own times.
+
+    They are some or all of a history that begins at `first_us`.
+    """
+    columns = as_of_columns(flow.name, np.append(events.columns["time"], first_us))
+    return events.with_columns({name: column[:-1] for name, column in columns.items()})
+
+
+def later_entries(project: Project, flow: Flow, events: Events) -> Counter[str]:
+    """By look-up, how many events match an entry now that they did not match at their time."""
+    counts = Counter[str]()
     if LIST_TIME not in events.columns:
-        return
+        return counts
     now = {name: column for name, column in events.columns.items() if name != LIST_TIME}
     for lookup in (own for own in flow.lookups if project.typed_lists[own.list_name].managed):
         rows = np.flatnonzero(lookup.matches(now, len(events)))
-        if later := (lookup.matches(events.take(rows).columns, len(rows)) == "").sum():
-            warn(
-                f"{later:,} event(s) match an entry of {lookup.list_name} that is later than they "
-                "are, so it does not count for them; to date entries back, add them with --since"
-            )
+        counts[lookup.text] = int(
+            (lookup.matches(events.take(rows).columns, len(rows)) == "").sum()
+        )
+    return counts

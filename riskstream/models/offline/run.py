@@ -1,31 +1,34 @@
 """Work on a flow's history, as both the commands and the Python API do it."""
 
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from riskstream.core.columns import Integers
 from riskstream.core.project.model import Flow, Project
+from riskstream.core.readers.events import Events
 from riskstream.core.readers.files.chunks import MemoryTable
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.runtime.login import current_user
-from riskstream.core.runtime.telemetry import note, warn
+from riskstream.core.runtime.telemetry import note, progress, warn
 from riskstream.decisions.checks.flow_warnings import warnings_at_load
 from riskstream.inference.registry.model import InputMismatchError, Model
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.importing.training_data import TrainingData, arrow_column, training_data_of
-from riskstream.models.offline.decision_table import decision_schema
+from riskstream.models.offline.decision_table import decision_schema, decision_tables
 from riskstream.models.offline.history import load_history, with_features
-from riskstream.models.offline.models import decide_events
+from riskstream.models.offline.models import BATCH_ROWS, in_batches
 from riskstream.models.offline.own_declines import needs_deciding
 from riskstream.models.offline.related import Histories
+from riskstream.models.offline.spilled.features import featured_slabs
+from riskstream.models.offline.spilled.history import SpilledHistory
+from riskstream.models.offline.spilled.loading import load_or_spill
 from riskstream.models.screening.preparation import allowing_leaks, describe_leak, prepare_training
 
 if TYPE_CHECKING:
@@ -78,44 +81,31 @@ class OfflineRun:
 
     def featured(self) -> LabelledHistory:
         """The history with its features, as they would be with the champion deciding."""
-        model = None
-        if needs_deciding(self.flow, self.history):
-            try:
-                model = ModelRegistry(self.project, self.flow).champion()
-            except InputMismatchError:
-                note(
-                    "the champion's inputs have changed, so only the rules' declines are in the "
-                    "windows"
-                )
-        return self._with_features(model)
+        is_needed = needs_deciding(self.flow, self.history)
+        return self._with_features(self._fitting_champion() if is_needed else None)
 
-    def features(self, history: LabelledHistory) -> Tables:
-        """The id and the computed values of each event of a history that has its features."""
-        names = self.flow.computed
+    def features(self, history: LabelledHistory | None = None) -> Tables:
+        """Each event's id and computed values. `history` is this run's, if it has them already."""
+        if history is None:
+            parts = self._featured_parts(self._fitting_champion, lists_as_of_events=True)
+        else:
+            parts = self._parts_to_give(history)
+        flow = self.flow
 
-        def table(rows: Integers) -> pa.Table:
-            events = history.events.take(rows)
-            columns = {name: arrow_column(self.flow, name, events.columns[name]) for name in names}
+        def table(events: Events) -> pa.Table:
+            columns = {n: arrow_column(flow, n, events.columns[n]) for n in flow.computed}
             return pa.table({"event_id": pa.array(events.ids, pa.string()), **columns})
 
-        rows = self._rows_to_give()
-        parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-        return table(rows[:0]).schema, (table(part) for part in parts)
+        schema = table(Events([], dict.fromkeys(flow.computed, np.empty(0, object)))).schema
+        return schema, _tables_of(parts, lambda own: map(table, in_batches(own, _ROWS_AT_ONCE)))
 
     def decisions(self, triton: str | None = None) -> Tables:
         """Each event's decision, by the flow's champion and rules."""
         if not (model := ModelRegistry(self.project, self.flow).champion()):
             note(f"{self.flow.name} has no model yet, so its rules alone decide")
-        own = self.project, self.flow, self.history, self.rows, model
-        events = with_features(*own, lists_as_of_events=False).events.take(self._rows_to_give())
-        schema = decision_schema(self.flow)
-
-        def tables() -> Generator[pa.Table, None, None]:
-            with closing(decide_events(self.project, self.flow, model, events, triton)) as batches:
-                for batch in batches:
-                    yield pa.Table.from_pylist(msgspec.to_builtins(batch), schema)
-
-        return schema, tables()
+        parts = self._featured_parts(lambda: model, lists_as_of_events=False)
+        make = partial(decision_tables, self.project, self.flow, model, triton=triton)
+        return decision_schema(self.flow), _tables_of(parts, make)
 
     def training_data(self) -> TrainingData:
         """What `train` would learn from. A leak is only a warning, as nothing is registered."""
@@ -167,13 +157,52 @@ class OfflineRun:
     def _with_features(self, model: Model | None = None) -> LabelledHistory:
         return with_features(self.project, self.flow, self.history, self.rows, model)
 
-    def _rows_to_give(self) -> Integers:
-        """The period's rows: in time order, but for a table, whose own rows they must line up
+    def _fitting_champion(self) -> Model | None:
+        try:
+            return ModelRegistry(self.project, self.flow).champion()
+        except InputMismatchError:
+            note(
+                "the champion's inputs have changed, so only the rules' declines are in the windows"
+            )
+            return None
+
+    def _featured_parts(
+        self, deciding: Callable[[], Model | None], lists_as_of_events: bool
+    ) -> Generator[Events, None, None]:
+        """The period's events with their features. Bad input is refused before this returns.
+
+        `deciding` gives the model whose declines are in the windows, if any depend on that.
+        """
+        project, flow = self.project, self.flow
+        history = load_or_spill(project, flow, self.source, self.labels, self.others)
+        if isinstance(history, SpilledHistory):
+            parts = featured_slabs(project, history, self.period, deciding, lists_as_of_events)
+            next(parts)
+            return parts
+        model = deciding() if needs_deciding(flow, history) else None
+        rows = history.rows_between(*self.period)
+        history = with_features(project, flow, history, rows, model, lists_as_of_events)
+        return self._parts_to_give(history)
+
+    def _parts_to_give(self, history: LabelledHistory) -> Generator[Events, None, None]:
+        """The period's events: in time order, but for a table, whose own rows they must line up
         with.
         """
-        if isinstance(self.source, MemoryTable) and self.history.lines is not None:
-            return self.rows[np.argsort(self.history.lines[self.rows])]
-        return self.rows
+        rows = history.rows_between(*self.period)
+        if isinstance(self.source, MemoryTable) and history.lines is not None:
+            rows = rows[np.argsort(history.lines[rows])]
+        with progress("Writing", len(rows)) as advance:
+            for part in np.split(rows, range(BATCH_ROWS, len(rows), BATCH_ROWS)):
+                yield history.events.take(part)
+                advance(len(part))
+
+
+def _tables_of(
+    parts: Generator[Events, None, None], make: Callable[[Iterable[Events]], Iterable[pa.Table]]
+) -> Generator[pa.Table, None, None]:
+    """The tables that are made of the parts. Whatever ends them also frees the parts' files."""
+    with closing(parts):
+        yield from make(parts)
 
 
 def _reported(model: Model) -> Model:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +24,7 @@ from riskstream.core.records import Fault
 from riskstream.core.runtime.telemetry import progress
 
 CHUNK_ROWS = 50_000
+_BUFFER_BYTES = 1 << 16
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
 _Rows = tuple[Iterator[Row], bool]
 """The rows, and whether their keys come from a header."""
@@ -151,7 +152,9 @@ def _check_row_sizes(file: Path) -> None:
 
 def _parquet_documents(file: Path) -> Iterator[Document]:
     _check_row_sizes(file)
-    yield from _documents_of(pq.ParquetFile(file).iter_batches(CHUNK_ROWS), file)
+    # Otherwise Arrow keeps all that it has read, or a whole row group, in memory.
+    with pq.ParquetFile(file, pre_buffer=False, buffer_size=_BUFFER_BYTES) as parquet:
+        yield from _documents_of(parquet.iter_batches(CHUNK_ROWS, use_threads=False), file)
 
 
 def _documents_of(batches: Iterable[pa.RecordBatch], file: object) -> Iterator[Document]:
@@ -162,8 +165,7 @@ def _documents_of(batches: Iterable[pa.RecordBatch], file: object) -> Iterator[D
         except (ValueError, OverflowError) as error:
             problem = str(error).partition(". ")[0]
             raise InputError(f"{file} has a value that cannot be read: {problem}") from None
-        for row in zip(*columns, strict=True):
-            yield dict(zip(names, row, strict=False))
+        yield from map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
 
 
 def _python_values(column: pa.Array, is_item: bool = False) -> list[Any]:
