@@ -16,9 +16,8 @@ from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import Events
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.feature_store.entity_lock import EntityLock
-from riskstream.feature_store.logs import ScriptCall, SeriesLogs, run
+from riskstream.feature_store.logs import SeriesLogs, run
 from riskstream.feature_store.reading import Answered, SeriesReading, complete
-from riskstream.feature_store.replies import ROW, Reply
 from riskstream.feature_store.revisions import RevisionStore
 from riskstream.feature_store.series import SeriesRows, rows_of
 
@@ -36,11 +35,9 @@ class DeferredReading:
 
     async def windows(self, outcomes: Integers) -> dict[str, Numbers]:
         values = {r.logs: r.rows.values_given(r.logs.series, outcomes) for r in self._readings}
-        answered = []
-        for call, reply in self._answered:
+        for call, _ in self._answered:
             call.rows["value"] = values[call.logs][call.places]
-            answered.append((call, _with_values(call, reply)))
-        return await complete(self._keyspace, "peek", self._readings, answered)
+        return await complete(self._keyspace, "peek", self._readings, self._answered)
 
     def would_differ(self, assumed: Integers, outcomes: Integers) -> bool:
         """Whether some event could have other windows with these outcomes than with the assumed."""
@@ -117,14 +114,3 @@ class DeferredWindows:
 def _is_followed(rows: SeriesRows) -> np.ndarray:
     """For each row but the last, whether its entity has a later one."""
     return np.asarray(rows.entity[:-1] == rows.entity[1:])
-
-
-def _with_values(call: ScriptCall, reply: Reply) -> Reply:
-    """The reply to a peek, with the call's present values in the rows that Redis does not have."""
-    pieces, sizes, own, summarised = reply
-    rows = np.frombuffer(bytearray().join(pieces), ROW)
-    added = np.array([len(piece) for piece in pieces[1::2]]) // ROW.itemsize
-    places = np.array(own)
-    is_new = places >= np.repeat(np.cumsum(sizes) - added, call.counts)
-    rows["value"][places[is_new]] = call.rows["value"][is_new]
-    return [rows.tobytes()], sizes, own, summarised

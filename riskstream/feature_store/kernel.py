@@ -5,6 +5,7 @@ built-in aggregates. All else goes to `aggregator.py`, which gives the same valu
 """
 
 import ctypes
+import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -12,11 +13,13 @@ from importlib.util import find_spec
 import numpy as np
 
 from riskstream.core.aggregates.registry import MAX_LATEST_VALUES
-from riskstream.core.columns import Integers, Mask, Numbers
+from riskstream.core.columns import Numbers
 from riskstream.core.project.model import Window
+from riskstream.feature_store import replies, slots
 from riskstream.feature_store.askers import Askers
 from riskstream.feature_store.exact import POWERS
-from riskstream.feature_store.replies import ROW, SUMMARY_BYTES, Reply
+from riskstream.feature_store.replies import LogRows, Reply
+from riskstream.feature_store.slots import PIECE_BYTES, ROW, SLOT_BYTES, STAMP_BYTES
 
 MAX_ASKING = 16
 """Each asking event costs a pass over its entity's log. For more, numpy's running sums win."""
@@ -28,19 +31,53 @@ _CODES = (
 """The aggregates that the kernel knows, in the order of its enum."""
 
 
-def _load() -> Callable[..., int] | None:
-    """The kernel, if built. Its name changes with its arguments, so a stale build is ignored."""
+def _load(name: str, arguments: str) -> Callable[..., int] | None:
+    """A function, if built. Its name changes with its arguments, so a stale build is ignored."""
     with suppress(OSError, AttributeError):
         if (spec := find_spec("riskstream.feature_store._scan")) and spec.origin:
-            function = ctypes.PyDLL(spec.origin).scan_v2
+            function = ctypes.PyDLL(spec.origin)[name]
             function.argtypes = [
-                ctypes.c_void_p if kind == "*" else ctypes.c_int64 for kind in "*n**n**nnn****"
+                ctypes.c_void_p if kind == "*" else ctypes.c_int64 for kind in arguments
             ]
             return function
     return None
 
 
-KERNEL = _load()
+KERNEL = _load("scan_v2", "*n**n**nnn****")
+PACKER = _load("pack_v1", "***n**")
+UNPACKER = _load("unpack_v1", "****nn*")
+_POWERS = POWERS.tobytes()
+
+
+def pack(
+    given: np.ndarray, counts: Sequence[int], copies: Sequence[bytes], stamp: bytes
+) -> tuple[bytes, list[int]]:
+    """What `slots.pack` gives, in C if that is built."""
+    if not PACKER:
+        return slots.pack(given, counts, copies, stamp)
+    size = len(counts)
+    most_bytes = size * (STAMP_BYTES + PIECE_BYTES) + len(given) * 2 * SLOT_BYTES
+    out = np.empty(size + most_bytes // 8 + 1, np.int64)
+    sizes = struct.pack(f"{2 * size}q", *map(len, copies), *counts)
+    used = PACKER(given.tobytes(), b"".join(copies), sizes, size, stamp, out.ctypes.data)
+    return out[size:].tobytes()[:used], out[:size].tolist()
+
+
+def unpack(reply: Reply, counts: Sequence[int], given: np.ndarray) -> LogRows:
+    """What `replies.unpack` gives, in C if that is built."""
+    if not UNPACKER:
+        return replies.unpack(reply, counts, given)
+    tails, leaves, summaries = map(b"".join, reply)
+    sizes = *map(len, reply.tails), *map(len, reply.leaves), *map(len, reply.summaries), *counts
+    own_start, rows_start = 3 * len(counts), 3 * len(counts) + len(given)
+    most_rows = len(tails) // SLOT_BYTES + len(leaves) // ROW.itemsize + len(given)
+    out = np.empty(rows_start + 4 * most_rows, np.int64)
+    packed_sizes = struct.pack(f"{len(sizes)}q", *sizes)
+    row_count = UNPACKER(
+        tails, leaves, given.tobytes(), packed_sizes, len(counts), len(given), out.ctypes.data
+    )
+    rows = out[rows_start : rows_start + 4 * row_count].view(ROW)
+    return LogRows(rows, out[:own_start].reshape(-1, 3), out[own_start:rows_start], summaries)
 
 
 def can_scan(windows: Sequence[Window]) -> bool:
@@ -61,26 +98,15 @@ class KernelScanner:
         self._width = len(windows)
         self._maturity_us = -1 if maturity_us is None else maturity_us
 
-    def scan(self, reply: Reply, asking: Integers, askers: Askers) -> tuple[Numbers, Mask]:
-        """A row of windows for each asking event, and which of those it could not work out.
-
-        `asking` says how many such events each log has.
-        """
+    def scan(self, logs: LogRows, askers: Askers) -> tuple[Numbers, list[float]]:
+        """A row of windows for each asking event, and a 1 for each that it could not work out."""
         assert KERNEL
-        logs, sizes, own, summarised = reply
-        rows = b"".join(logs)
-        shapes = np.zeros((len(sizes), 3), np.int64)  # Each log's rows, summaries, asking events.
-        shapes[:, 0], shapes[:, 2] = sizes, asking
-        summaries = []
-        for place, pieces in summarised:
-            summaries.append(b"".join(pieces))
-            shapes[place, 1] = len(summaries[-1]) // SUMMARY_BYTES
+        rows, shapes, own, summaries = logs
         out = np.empty((len(own), self._width + 1))
         has_run = KERNEL(
-            *(rows, len(rows) // ROW.itemsize, b"".join(summaries), shapes.tobytes(), len(sizes)),
-            *(np.array(own, np.int64).tobytes(), self._plan, self._width, self._maturity_us),
-            *(MAX_LATEST_VALUES, POWERS.tobytes()),
-            *(None if c is None else c.tobytes() for c in (askers.reaches_us, askers.own_values)),
+            *(rows.ctypes.data, len(rows), summaries, shapes.tobytes(), len(shapes), own.tobytes()),
+            *(self._plan, self._width, self._maturity_us, MAX_LATEST_VALUES, _POWERS),
+            *[None if c is None else c.tobytes() for c in (askers.reaches_us, askers.own_values)],
             out.ctypes.data,
         )
-        return out[:, :-1], (out[:, -1] == 1 if has_run else np.ones(len(own), bool))
+        return out[:, :-1], out[:, -1].tolist() if has_run else [1] * len(own)

@@ -1,9 +1,11 @@
 """One series' logs in Redis, and the calls of `windows.lua` that add to them and read them."""
 
 import math
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import blake2b
+from hashlib import blake2b, sha1
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,16 +18,27 @@ from riskstream.core.project.model import Feed, Series
 from riskstream.core.readers.events import Events
 from riskstream.core.redis.keyspace import Keyspace, LuaScript
 from riskstream.feature_store import kernel
-from riskstream.feature_store.replies import ROW
+from riskstream.feature_store.replies import LogRows, Reply
 from riskstream.feature_store.series import SeriesRows
+from riskstream.feature_store.slots import GIVEN, STAMP_BYTES
+from riskstream.feature_store.tail_cache import TailCache
 
-Job = Literal["update", "peek", "mark", "revise"]
+Job = Literal["update", "peek"]
 """See the end of `windows.lua`."""
-GIVEN = np.dtype(ROW.descr[:3])
-"""An event's row, before Redis has numbered its arrival."""
-_SCRIPT = LuaScript(Path(__file__).with_name("windows.lua"))
+_AS_COPIED = 0
 _PROBE = np.uint64(0x9E3779B97F4A7C15)
 """Tells a probe's id from that of the same event's counted row."""
+
+
+class _JoinedScript(LuaScript):
+    """A script of several files, since Redis lets none load another."""
+
+    def __init__(self, *names: str) -> None:
+        self.source = b"".join(Path(__file__).with_name(name).read_bytes() for name in names)
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+_SCRIPT = _JoinedScript("log_rows.lua", "log_tree.lua", "log_tail.lua", "windows.lua")
 
 
 @dataclass
@@ -34,7 +47,7 @@ class ScriptCall:
 
     logs: "SeriesLogs"
     keys: list[bytes]
-    counts: Integers
+    counts: list[int]
     """How many of the rows belong to each key."""
     rows: np.ndarray
     places: Integers
@@ -46,21 +59,29 @@ class ScriptCall:
     """By a key's place, the spans of time for which summaries will not do."""
     cuts_us: list[int] = field(default_factory=list)
     """The last moments before the calendar periods that are asked for."""
-    marks: list[bytes] = field(default_factory=list)
-    """For `revise`: the counts and the rows of the marks."""
+
+    def packed_by_key(self) -> list[bytes]:
+        return [own.tobytes() for own in np.split(self.rows, np.cumsum(self.counts)[:-1])]
+
+    def unpack(self, reply: Reply) -> LogRows:
+        return kernel.unpack(reply, self.counts, self.rows)
 
     def of_keys(self, places: Integers) -> "ScriptCall":
         """The call for some of its keys, to be worked out by numpy."""
         own = np.isin(np.repeat(np.arange(len(self.keys)), self.counts), places)
         keys = [self.keys[place] for place in places.tolist()]
-        parts = {"counts": self.counts[places], "rows": self.rows[own], "places": self.places[own]}
+        counts = [self.counts[place] for place in places.tolist()]
+        parts = {"counts": counts, "rows": self.rows[own], "places": self.places[own]}
         return replace(self, keys=keys, is_scanned=False, spans={}, **parts)  # type: ignore[arg-type]
 
 
 class SeriesLogs:
     """The logs of one series, one for each entity."""
 
-    def __init__(self, keyspace: Keyspace, feed: Feed, cutoffs_us: Mapping[Series, int]) -> None:
+    def __init__(
+        self, keyspace: Keyspace, feed: Feed, cutoffs_us: Mapping[Series, int], cache: TailCache
+    ) -> None:
+        self.cache = cache
         self.feed, self.series = feed, feed.series
         self.scanner = kernel.KernelScanner(feed.windows) if kernel.can_scan(feed.windows) else None
         self._keyspace = keyspace
@@ -98,34 +119,78 @@ class SeriesLogs:
 
         Entities with at most `most_scanned` rows get calls of their own, for the C kernel.
         """
-        keys, counts = self.keys(digests), np.bincount(entity)
+        keys, counts = self.keys(digests), np.bincount(entity).tolist()
+        groups = self._keyspace.groups(digests)
+        if len(groups) == 1 and not min(counts) <= most_scanned < max(counts):
+            is_scanned = counts[0] <= most_scanned
+            return [ScriptCall(self, keys, counts, rows, np.arange(len(rows)), is_scanned)]
         calls = []
-        is_few = (counts <= most_scanned).tolist()
-        for group in self._keyspace.groups(digests):
-            for is_scanned in set(is_few):
-                places = [place for place in group if is_few[place] is is_scanned]
-                if len(places) == len(keys):
-                    return [ScriptCall(self, keys, counts, rows, np.arange(len(rows)), is_scanned)]
-                if places:
-                    own = np.flatnonzero(np.isin(entity, places))
-                    parts = [keys[n] for n in places], counts[places], rows[own], own
+        starts = list(accumulate(counts, initial=0))
+        for group in groups:
+            for is_scanned in (True, False):
+                if places := [n for n in group if (counts[n] <= most_scanned) is is_scanned]:
+                    own = np.array([row for n in places for row in range(*starts[n : n + 2])])
+                    parts = [keys[n] for n in places], [counts[n] for n in places], rows[own], own
                     calls.append(ScriptCall(self, *parts, is_scanned))
         return calls
 
-    def arguments(self, name: Job, call: ScriptCall) -> list[bytes]:
+    def job(self, name: str, call: ScriptCall) -> bytes:
+        """The script's first argument."""
         job = self._job | {"name": name, "read": call.reads, "spans": call.spans}
         job |= {"cuts": call.cuts_us, "cutoff": str(self._cutoffs_us[self.series])}
-        return [msgspec.json.encode(job), packed_counts(call), call.rows.tobytes(), *call.marks]
+        return msgspec.json.encode(job)
 
 
-async def run(keyspace: Keyspace, name: Job, calls: Sequence[ScriptCall]) -> list[Any]:
+class _Request:
+    """A call's arguments, with the copies of tails that they name, which its reply refers to."""
+
+    def __init__(self, name: str, call: ScriptCall, stamp: bytes) -> None:
+        self._call = call
+        self._is_peek = name == "peek"
+        self._copies = call.logs.cache.take(call.keys)
+        self._sent, self._ends = kernel.pack(call.rows, call.counts, self._copies, stamp)
+        self.arguments = [call.logs.job(name, call), self._sent]
+
+    def reply(self, tails: list[Any], trees: list[tuple[int, bytes, list[bytes]]]) -> Reply:
+        """Completes what the script has returned, and keeps copies of the tails with no tree."""
+        start, sent = 0, b"" if self._is_peek else self._sent
+        for place, end in enumerate(self._ends):
+            if tails[place] == _AS_COPIED:
+                tails[place] = self._copies[place] + sent[start + STAMP_BYTES : end]
+            start = end
+        leaves, summaries, kept = [b""] * len(tails), [b""] * len(tails), tails.copy()
+        for place, own_leaves, own_summaries in trees:
+            leaves[place], summaries[place], kept[place] = own_leaves, b"".join(own_summaries), b""
+        self._call.logs.cache.keep(zip(self._call.keys, kept, strict=True))
+        return Reply(tails, leaves, summaries)
+
+
+async def run(keyspace: Keyspace, name: Job, calls: Sequence[ScriptCall]) -> list[Reply]:
     """Makes the calls in one round trip, and returns their replies."""
-    requests = [(call.keys, call.logs.arguments(name, call)) for call in calls]
-    return await keyspace.run(_SCRIPT, requests) if requests else []
+    if not calls:
+        return []
+    stamp = os.urandom(STAMP_BYTES)
+    requests = [_Request(name, call, stamp) for call in calls]
+    sent = [(call.keys, own.arguments) for call, own in zip(calls, requests, strict=True)]
+    replies = await keyspace.run(_SCRIPT, sent)
+    return [own.reply(*reply) for own, reply in zip(requests, replies, strict=True)]
 
 
-def packed_counts(call: ScriptCall) -> bytes:
-    return call.counts.astype("<u4").tobytes()
+async def mark(
+    keyspace: Keyspace, marking: Sequence[ScriptCall], adding: Sequence[ScriptCall] = ()
+) -> None:
+    """Replaces marks. `adding` are calls for the same keys, whose rows go in first, atomically."""
+    if adding:
+        stamp = os.urandom(STAMP_BYTES)
+        firsts = [_Request("revise", call, stamp).arguments for call in adding]
+    else:
+        firsts = [[call.logs.job("mark", call)] for call in marking]
+    requests = [
+        (call.keys, first + call.packed_by_key())
+        for call, first in zip(marking, firsts, strict=True)
+    ]
+    if requests:
+        await keyspace.run(_SCRIPT, requests)
 
 
 def packed_rows(rows: SeriesRows, events: Events, layout: np.dtype) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The online store: windows over live events, with each entity's log in Redis.
 
-`windows.lua` adds a batch to the logs and returns the rows that its windows need. The aggregates
-are computed here, in the worker. Windows over outcomes and refunds are left to `deferred.py`.
+`windows.lua` adds a batch to the logs and returns the rows that its windows need, unless
+`tail_cache.py` has them. The aggregates are computed here, in the worker.
+Windows over outcomes and refunds are left to `deferred.py`.
 """
 
 import asyncio
@@ -18,11 +19,12 @@ from riskstream.core.readers.labels import LabelMarks
 from riskstream.core.readers.related import DECIDED, Revisions, revisions_in
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.feature_store.deferred import DeferredWindows
-from riskstream.feature_store.logs import ScriptCall, SeriesLogs, packed_rows, run
+from riskstream.feature_store.logs import ScriptCall, SeriesLogs, mark, packed_rows, run
 from riskstream.feature_store.reading import SeriesReading, complete
-from riskstream.feature_store.replies import ROW
 from riskstream.feature_store.revisions import RevisionStore
 from riskstream.feature_store.series import rows_of, written_rows
+from riskstream.feature_store.slots import ROW
+from riskstream.feature_store.tail_cache import TailCache
 from riskstream.feature_store.window_log import MAX_ENTITIES
 
 MAX_BATCH = MAX_ENTITIES // 2
@@ -44,8 +46,9 @@ class OnlineWindows:
         self._flow = flow
         self.cutoffs_us = {feed.series: 0 for feed in (*flow.own_feeds, *flow.feeds)}
         """Per series, the time before which events may be dropped. `WindowCoverage` sets it."""
-        self._own = [SeriesLogs(keyspace, feed, self.cutoffs_us) for feed in flow.own_feeds]
-        fed = [SeriesLogs(keyspace, feed, self.cutoffs_us) for feed in flow.feeds]
+        cache = TailCache()
+        self._own = [SeriesLogs(keyspace, feed, self.cutoffs_us, cache) for feed in flow.own_feeds]
+        fed = [SeriesLogs(keyspace, feed, self.cutoffs_us, cache) for feed in flow.feeds]
         self._read = [logs for logs in self._own if not logs.series.is_deferred]
         self._fed = [logs for logs in fed if not logs.series.is_deferred]
         deferred = [logs for logs in self._own + fed if logs.series.is_deferred]
@@ -118,7 +121,7 @@ class OnlineWindows:
             packed["value"] = known_us[rows.event]
             packed["arrival"] = -1 - state[rows.event]
             calls += logs.calls(logs.digests(rows.names), rows.entity, packed)
-        await run(self._keyspace, "mark", calls)
+        await mark(self._keyspace, calls)
 
     async def forget(self, series: Series, names: Collection[Any]) -> int:
         """Deletes these entities' logs in one of its own series, and returns how many there
@@ -126,7 +129,7 @@ class OnlineWindows:
         """
         logs = next(logs for logs in self._own if logs.series == series)
         keys = logs.keys(logs.digests(names))
-        return sum([await self._keyspace.command("DEL", key) for key in keys])
+        return sum([await self._keyspace.command("DEL", key, key + b":tree") > 0 for key in keys])
 
 
 def _step(logs: SeriesLogs) -> str:

@@ -50,18 +50,19 @@ class SeriesReading:
         """Returns the call for the entities that need numpy after all."""
         assert self.logs.scanner
         asking = self._asking[call.places]
-        found, is_stuck = self.logs.scanner.scan(reply, call.counts, self._askers.take(asking))
+        found, is_stuck = self.logs.scanner.scan(call.unpack(reply), self._askers.take(asking))
         self._values[:, asking] = found.T
-        if not is_stuck.any():
+        if not any(is_stuck):
             return None
-        return call.of_keys(np.unique(np.repeat(np.arange(len(call.keys)), call.counts)[is_stuck]))
+        owners = np.repeat(np.arange(len(call.keys)), call.counts)
+        return call.of_keys(np.unique(owners[np.flatnonzero(is_stuck)]))
 
     def _aggregate(self, answered: Answered) -> list[ScriptCall]:
         """Returns the calls again if they must open some summaries."""
         if not answered:
             return []
         calls = [call for call, _ in answered]
-        log, order = read_log([reply for _, reply in answered])
+        log, order = read_log([call.unpack(reply) for call, reply in answered])
         asking = self._asking[np.concatenate([call.places for call in calls])[order]]
         found = aggregate(log, self._windows, self._askers.take(asking))
         self._values[:, asking] = list(found.values())

@@ -1,42 +1,81 @@
-"""The format of what `windows.lua` returns, and how it becomes a `WindowLog`."""
+"""What `windows.lua` returns, and how it becomes rows and then a `WindowLog`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from riskstream.core.columns import Integers
+from riskstream.core.columns import Integers, Mask
 from riskstream.core.readers.labels import NO_MARKS, LabelMarks
+from riskstream.feature_store.slots import GIVEN, ROW, rows_in
 from riskstream.feature_store.window_log import STRIDE, SUMMARY, WindowLog
 
-ROW = np.dtype([("id", "<u8"), ("time", "<f8"), ("value", "<f8"), ("arrival", "<f8")])
 SUMMARY_BYTES = 14 * 8
-Reply = tuple[list[bytes], list[int], list[int], list[tuple[int, list[bytes]]]]
-"""The logs' rows in pieces, each log's number of rows, each asking event's row, and the place
-and the summaries of each log that has some."""
+_LAST_ARRIVALS = 1 << 50
 
 
-def read_log(replies: Sequence[Reply]) -> tuple[WindowLog, Integers]:
-    """The replies as one log, and the place of each asking row among the calls' events."""
-    sizes: list[int] = []
-    blobs, own = [], []
-    summary_parts = [np.empty(0, SUMMARY)]
-    rows_before = 0
-    for logs, log_sizes, own_rows, summarised in replies:
-        for place, pieces in summarised:
-            numbers = np.frombuffer(b"".join(pieces), "<f8").reshape(-1, SUMMARY_BYTES // 8)
-            numbers = np.column_stack([np.full(len(numbers), len(sizes) + place), numbers])
-            summary_parts.append(np.ascontiguousarray(numbers).view(SUMMARY).reshape(-1))
-        blobs += logs
-        sizes += log_sizes
-        own.append(np.array(own_rows) + rows_before)
-        rows_before += sum(log_sizes)
-    rows = np.frombuffer(b"".join(blobs), ROW)
-    summaries = np.concatenate(summary_parts)
+class Reply(NamedTuple):
+    """What one call has read, with an item for each of its logs. Most have no tree."""
 
-    # A header sorts to the front of its entity's rows, and with no value it counts for nothing.
+    tails: list[bytes]
+    leaves: list[bytes]
+    summaries: list[bytes]
+
+
+class LogRows(NamedTuple):
+    """A reply, unpacked, and with the rows of the events that ask."""
+
+    rows: np.ndarray
+    """One log after another: its leaves' rows, its tail's, and the asking ones that it lacks."""
+    shapes: Integers
+    """For each log, the numbers of its rows, of its summaries and of its asking events."""
+    own: Integers
+    """Each asking event's row."""
+    summaries: bytes
+
+
+def unpack(reply: Reply, counts: Sequence[int], given: np.ndarray) -> LogRows:
+    """The logs' rows. `counts` says how many of the `given` rows ask in each log.
+
+    One that Redis has not stored, as in a peek, counts as the last to arrive.
+    """
+    places = np.arange(len(counts))
+    leaves = np.frombuffer(b"".join(reply.leaves), ROW)
+    leaf_logs = np.repeat(places, [len(own) // ROW.itemsize for own in reply.leaves])
+    tails, tail_logs = rows_in(reply.tails)
+    asking = np.empty(len(given), ROW)
+    asking[list(GIVEN.names or ())] = given
+    asking["arrival"] = _LAST_ARRIVALS + np.arange(len(given))
+    rows = np.concatenate([own.view("<u8") for own in (leaves, tails, asking)]).view(ROW)
+    log = np.concatenate([leaf_logs, tail_logs, np.repeat(places, counts)])
+    names = rows["id"].view(np.int64) ^ (log * STRIDE + rows["time"].astype(np.int64))
+    stored = len(rows) - len(given)
+    likely = np.flatnonzero(_may_be_among(names, names[stored:]) & (rows["arrival"] >= 0))
+    likely = likely[np.argsort(names[likely], kind="stable")]
+    own = likely[np.searchsorted(names[likely], names[stored:])]
+    kept = np.append(np.arange(stored), own[own >= stored])
+    kept = kept[np.argsort(log[kept], kind="stable")]
+    moved_to = np.empty(len(rows), np.int64)
+    moved_to[kept] = np.arange(len(kept))
+    summary_counts = [len(part) // SUMMARY_BYTES for part in reply.summaries]
+    shapes = np.column_stack([np.bincount(log[kept]), summary_counts, counts])
+    return LogRows(rows.take(kept), shapes, moved_to[own], b"".join(reply.summaries))
+
+
+def read_log(parts: Sequence[LogRows]) -> tuple[WindowLog, Integers]:
+    """The parts as one log, and the place of each asking row among the calls' events."""
+    rows = np.frombuffer(b"".join([part.rows.tobytes() for part in parts]), ROW)
+    sizes, summary_counts, _ = np.concatenate([part.shapes for part in parts]).T
+    starts = np.cumsum([0, *(len(part.rows) for part in parts[:-1])])
+    own = [part.own + start for part, start in zip(parts, starts, strict=True)]
+    numbers = np.frombuffer(b"".join([part.summaries for part in parts]), "<f8")
+    owners = np.repeat(np.arange(len(sizes)), summary_counts)
+    numbers = np.column_stack([owners, numbers.reshape(-1, SUMMARY_BYTES // 8)])
+    summaries = np.ascontiguousarray(numbers).view(SUMMARY).reshape(-1)
+
     times_us, arrival = rows["time"].astype(np.int64), rows["arrival"].astype(np.int64)
-    is_event = (times_us >= 0) & (arrival >= 0)
-    key = np.repeat(np.arange(len(sizes)) * STRIDE, sizes) + np.maximum(times_us, 0)
+    is_event = arrival >= 0
+    key = np.repeat(np.arange(len(sizes)) * STRIDE, sizes) + times_us
     value = np.where(is_event, rows["value"], np.nan)
     if len(summaries):
         last = summaries["entity"].astype(np.int64) * STRIDE + summaries["last"].astype(np.int64)
@@ -61,16 +100,18 @@ def _read_marks(
 ) -> LabelMarks:
     """The label marks among the rows, each matched to its event by id and key."""
     marks = np.flatnonzero(~is_event)
-    marks = marks[rows["time"][marks] >= 0]
     if not len(marks):
         return NO_MARKS
     names = rows["id"].view(np.int64) ^ key
-    wanted = np.sort(names[marks])
-    # A table of the names' low bits rules out most events without a search.
-    maybe = np.zeros(1 << 16, bool)
-    maybe[wanted & 0xFFFF] = True
-    events = np.flatnonzero(maybe[names & 0xFFFF] & is_event)
+    events = np.flatnonzero(_may_be_among(names, names[marks]) & is_event)
     events = events[np.argsort(names[events])]
     owner = places[events[np.searchsorted(names[events], names[marks])]]
     found = LabelMarks(owner, rows["value"][marks], (-1 - rows["arrival"][marks]).astype(np.int64))
     return found.take(np.argsort(owner, kind="stable"))
+
+
+def _may_be_among(names: Integers, wanted: Integers) -> Mask:
+    """A table of the names' low bits rules out most of them without a search."""
+    maybe = np.zeros(1 << 16, bool)
+    maybe[wanted & 0xFFFF] = True
+    return np.asarray(maybe[names & 0xFFFF])

@@ -20,9 +20,9 @@ from riskstream.core.readers.labels import UNKNOWN
 from riskstream.core.readers.related import Revision, Revisions
 from riskstream.core.records import OUTCOMES
 from riskstream.core.redis.keyspace import Keyspace, LuaScript
-from riskstream.feature_store.logs import GIVEN, ScriptCall, SeriesLogs, packed_counts, run
-from riskstream.feature_store.replies import ROW
+from riskstream.feature_store.logs import ScriptCall, SeriesLogs, mark
 from riskstream.feature_store.series import written_rows
+from riskstream.feature_store.slots import GIVEN, ROW
 from riskstream.feature_store.versions import DecidedValue, Version, versions_of
 
 _SCRIPT = LuaScript(Path(__file__).with_name("revisions.lua"))
@@ -93,8 +93,8 @@ class RevisionStore:
             known = list(records.items())
             for start in range(0, len(known), _REWRITTEN_AT_ONCE):
                 part = dict(known[start : start + _REWRITTEN_AT_ONCE])
-                calls = [call for logs in self._logs for call in _revising_calls(logs, part)]
-                await run(self._keyspace, "revise", calls)
+                pairs = [pair for logs in self._logs for pair in _revising_calls(logs, part)]
+                await mark(self._keyspace, [own for _, own in pairs], [own for own, _ in pairs])
             latest = await self._exchange(list(records), [b""] * len(records))
             records = {digest: own for digest, own in latest.items() if own != records[digest]}
 
@@ -119,8 +119,10 @@ class RevisionStore:
         return {digests[group[place]]: record for group, own in replies for place, record in own}
 
 
-def _revising_calls(logs: SeriesLogs, records: Mapping[bytes, bytes]) -> list[ScriptCall]:
-    """The calls that make one series' logs hold what these records say."""
+def _revising_calls(
+    logs: SeriesLogs, records: Mapping[bytes, bytes]
+) -> list[tuple[ScriptCall, ScriptCall]]:
+    """The calls, for rows and for marks, that make one series' logs hold what these records say."""
     rows, marks = [], []
     for digest, record in records.items():
         items = _decode(record)
@@ -142,9 +144,7 @@ def _revising_calls(logs: SeriesLogs, records: Mapping[bytes, bytes]) -> list[Sc
             for known_us, state in ((0, 0), *states):  # State 0 clears the earlier marks.
                 marks.append((entity, (id_, event.time_us, known_us, -1 - state)))
     calls, marking = (_calls(logs, *own) for own in ((rows, GIVEN), (marks, ROW)))
-    for call, own in zip(calls, marking, strict=True):
-        call.marks = [packed_counts(own), own.rows.tobytes()]
-    return calls
+    return list(zip(calls, marking, strict=True))
 
 
 def _version_rows(

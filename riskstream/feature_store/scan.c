@@ -9,6 +9,7 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define BASE 1000000
 #define MAX_VALUE 1e12
@@ -27,7 +28,7 @@ typedef struct { int64_t aggregate, delay, reach, takes_good, with_itself; } Win
 
 /* An event or a summary that the asking event sees. Those with one time are in order of arrival. */
 typedef struct {
-  int64_t time;
+  int64_t time, latest; /* The latest time of the items up to this one. */
   int state, is_asking;
   double value;
   const Summary *summary;
@@ -45,8 +46,20 @@ typedef struct {
 
 typedef struct { int64_t after, until; int state, with_itself; const Item *later_than; } Choice;
 
+/* Logs are nearly in order of time, so a short window need not look at their older items. */
+static inline const Item *first_after(const Log *log, int64_t after) {
+  const Item *low = log->items, *high = low + log->item_count;
+  while (low < high) {
+    const Item *middle = low + (high - low) / 2;
+    if (middle->latest > after) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
 #define EACH(item, log, choice) \
-  for (const Item *item = (log)->items; item < (log)->items + (log)->item_count; item++) \
+  for (const Item *item = first_after(log, (choice).after), \
+                  *end = (log)->items + (log)->item_count; item < end; item++) \
     if (is_chosen(item, &(choice)))
 
 static inline int is_later(const Item *a, const Item *b) {
@@ -144,7 +157,10 @@ static double since_first(const Log *log, Choice choice) {
 
 static const Item *last(const Log *log, Choice choice) {
   const Item *found = NULL;
-  EACH(item, log, choice) if (is_later(item, found)) found = item;
+  for (const Item *item = log->items + log->item_count; item > log->items;) {
+    if ((--item)->latest <= (found ? found->time : choice.after)) break;
+    if (is_chosen(item, &choice) && is_later(item, found)) found = item;
+  }
   return found;
 }
 
@@ -223,13 +239,13 @@ static void look_from(Log *log, const Row *asking, int64_t maturity, int *states
   Item *item = log->items;
   for (const Summary *s = log->summaries; s < log->summaries + log->summary_count; s++) {
     int state = s->state == UNMARKED && s->last <= mature_until ? GOOD : (int)s->state;
-    *item++ = (Item){(int64_t)s->last, state, 0, 0, s};
+    *item++ = (Item){(int64_t)s->last, 0, state, 0, 0, s};
   }
   /* Backwards, so that an event's latest known mark is met first, and before the event. */
   for (int64_t n = 0; n < log->size; n++) states[n] = UNMARKED;
   for (int64_t n = log->size - 1; n >= 0; n--) {
     const Row *mark = log->rows + n, *event = mark;
-    if (mark->arrival >= 0 || mark->time < 0 || (int64_t)mark->value > now) continue;
+    if (mark->arrival >= 0 || (int64_t)mark->value > now) continue;
     while (--event >= log->rows &&
            (event->id != mark->id || event->time != mark->time || event->arrival < 0)) {}
     if (event >= log->rows && states[event - log->rows] == UNMARKED)
@@ -237,13 +253,15 @@ static void look_from(Log *log, const Row *asking, int64_t maturity, int *states
   }
   for (int64_t n = 0; n < log->size; n++) {
     const Row *row = log->rows + n;
-    if (row->time < 0 || row->arrival < 0 || row->arrival > asking->arrival || isnan(row->value))
-      continue;
+    if (row->arrival < 0 || row->arrival > asking->arrival || isnan(row->value)) continue;
     int64_t time = (int64_t)row->time;
     int state = states[n] == UNMARKED && time <= mature_until ? GOOD : states[n];
-    *item++ = (Item){time, state, row == asking, row->value, NULL};
+    *item++ = (Item){time, 0, state, row == asking, row->value, NULL};
   }
   log->item_count = item - log->items;
+  int64_t latest = INT64_MIN;
+  for (Item *own = log->items; own < item; own++)
+    own->latest = latest = own->time > latest ? own->time : latest;
   log->own_value = asking->value;
   log->is_stuck = 0;
 }
@@ -281,4 +299,117 @@ int scan_v2(const Row *rows, int64_t row_count, const Summary *summaries, const 
   free(states);
   free(tools.values);
   return fits;
+}
+
+/* Packing and unpacking. `slots.pack` and `replies.unpack` are the definitions. */
+
+enum { SIZE = 3, STAMP = 6, NAME = 14, SLOT = 21, MOST_ADDED_TO_COPY = 16 };
+enum { MISSING, WHOLE, MILLIONTHS, WIDE, MARK, REST = 8, HEADER };
+typedef struct { uint64_t id; double time, value; } Given;
+
+static inline int64_t size_of(const char *piece) {
+  int64_t size = 0;
+  memcpy(&size, piece, SIZE);
+  return size;
+}
+
+#define EACH_SLOT(slot, tail, bytes) \
+  for (const char *piece = (tail), *after; piece + SIZE <= (tail) + (bytes) && \
+       (after = piece + SIZE + size_of(piece)) < (tail) + (bytes); piece = after + STAMP) \
+    for (const char *slot = piece + SIZE; slot + SLOT <= after; slot += SLOT)
+
+static char *put_slot(char *slot, const void *id, double time, int64_t kind, int64_t number) {
+  int64_t word = (int64_t)time | kind << 52;
+  memcpy(slot, id, 8);
+  memcpy(slot + 8, &word, 7);
+  memcpy(slot + 15, &number, 6);
+  return slot + SLOT;
+}
+
+static char *put_row(char *slot, const Given *row) {
+  double value = row->value, number = rint(value * BASE);
+  if (isnan(value)) return put_slot(slot, &row->id, row->time, MISSING, 0);
+  if (!signbit(value) && value < 0x1p48 && value == floor(value))
+    return put_slot(slot, &row->id, row->time, WHOLE, (int64_t)value);
+  if (value != 0 && fabs(value) < 1.4e8 && number / BASE == value)
+    return put_slot(slot, &row->id, row->time, MILLIONTHS, (int64_t)number);
+  return put_slot(put_slot(slot, &row->id, row->time, WIDE, 0), &value, row->time, REST, 0);
+}
+
+static int has_row(const char *tail, int64_t bytes, const char *name) {
+  EACH_SLOT(slot, tail, bytes) if (!memcmp(slot, name, NAME)) return 1;
+  return 0;
+}
+
+/* `sizes` has the bytes of each log's copy, and then each log's number of given rows. `out` gets
+ * where each log's part of the text ends, and then the text. Returns the text's size. */
+int pack_v1(const Given *given, const char *copies, const int64_t *sizes, int64_t log_count,
+            const char *stamp, int64_t *out) {
+  char *text = (char *)(out + log_count), *end = text;
+  for (int64_t log = 0; log < log_count; copies += sizes[log++]) {
+    char *start = memset(end, 0, STAMP), *slots = end = start + STAMP + SIZE;
+    int is_new = sizes[log] && sizes[log_count + log] <= MOST_ADDED_TO_COPY;
+    for (int64_t n = 0; n < sizes[log_count + log]; n++) {
+      char *slot = end;
+      end = put_row(slot, given++);
+      is_new = is_new && !has_row(copies, sizes[log], slot);
+    }
+    int64_t size = end - slots;
+    if (is_new) memcpy(start, copies + sizes[log] - STAMP, STAMP);
+    memcpy(start + STAMP, &size, SIZE);
+    end = (char *)memcpy(end, stamp, STAMP) + STAMP;
+    out[log] = end - text;
+  }
+  return (int)(end - text);
+}
+
+static Row *unpack_tail(const char *tail, int64_t bytes, Row *row) {
+  int64_t arrival = 0;
+  EACH_SLOT(slot, tail, bytes) {
+    int64_t word, number;
+    memcpy(&word, slot + 8, 8);
+    memcpy(&number, slot + 13, 8);
+    int64_t time = word & ((INT64_C(1) << 52) - 1), kind = word >> 52 & 15;
+    arrival = kind == HEADER ? time - 1 : arrival + 1;
+    if (kind >= REST) continue;
+    memcpy(&row->id, slot, 8);
+    row->time = (double)time;
+    row->arrival = (double)(kind < MARK ? arrival : MARK - 1 - kind);
+    if (kind == MILLIONTHS) row->value = (double)(number >> 16) / BASE;
+    else if (kind == WHOLE) row->value = (double)(int64_t)((uint64_t)number >> 16);
+    else if (kind >= WIDE && slot + 2 * SLOT <= after) memcpy(&row->value, slot + SLOT, 8);
+    else row->value = NAN;
+    row++;
+  }
+  return row;
+}
+
+/* `sizes` has four lists with a number for each log: the bytes of its tail, of its leaves and of its
+ * summaries, and its given rows. `out` gets the `shapes`, `own` and `rows` of `scan_v2`, one after
+ * another. Returns the number of rows. */
+int unpack_v1(const char *tails, const char *leaves, const Given *given, const int64_t *sizes,
+              int64_t log_count, int64_t given_count, int64_t *out) {
+  int64_t *shape = out, *own = out + 3 * log_count, last_arrival = INT64_C(1) << 50;
+  Row *rows = (Row *)(own + given_count), *end = rows;
+  for (const int64_t *size = sizes; size < sizes + log_count; size++) {
+    int64_t tail_bytes = size[0], leaf_bytes = size[log_count], asking = size[3 * log_count];
+    Row *start = memcpy(end, leaves, (size_t)leaf_bytes);
+    Row *stored = end = unpack_tail(tails, tail_bytes, start + leaf_bytes / (int64_t)sizeof(Row));
+    for (int64_t n = 0; n < asking; n++, given++, last_arrival++) {
+      Row *row = start;
+      while (row < stored && (row->id != given->id || row->time != given->time || row->arrival < 0))
+        row++;
+      if (row == stored) {
+        row = end++;
+        *row = (Row){given->id, given->time, given->value, (double)last_arrival};
+      }
+      *own++ = row - rows;
+    }
+    *shape++ = end - start;
+    *shape++ = size[2 * log_count] / (int64_t)sizeof(Summary);
+    *shape++ = asking;
+    tails += tail_bytes;
+    leaves += leaf_bytes;
+  }
+  return (int)(end - rows);
 }

@@ -41,6 +41,8 @@ class SeriesRows:
 
     def by_entity(self) -> "SeriesRows":
         """The rows that have an entity, grouped by it."""
+        if len(self.names) == len(self.entity):  # Each row has an entity of its own.
+            return self
         rows = np.argsort(self.entity, kind="stable")[np.count_nonzero(self.entity < 0) :]
         is_probe = None if self.is_probe is None else self.is_probe[rows]
         return SeriesRows(

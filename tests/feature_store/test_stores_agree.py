@@ -2,14 +2,12 @@
 
 import asyncio
 import random
-import shutil
 import uuid
 
 import numpy as np
 import pytest
 
 from riskstream.core.redis.keyspace import open_keyspace
-from riskstream.feature_store import kernel
 from riskstream.feature_store.offline import offline_windows
 from riskstream.feature_store.online import OnlineWindows
 from tests.feature_store import reference
@@ -24,28 +22,21 @@ def flow(tmp_path_factory):
     return project.flow("transactions")
 
 
-@pytest.fixture
-def arithmetic(request, monkeypatch):
-    if request.param == "no compiler":
-        monkeypatch.setattr(kernel, "KERNEL", None)
-    elif not kernel.KERNEL:
-        assert not shutil.which("cc"), "there is a compiler, but the kernel was not built"
-        pytest.skip("no C compiler")
-    elif request.param == "kernel only":
-        monkeypatch.setattr(kernel, "MAX_ASKING", 10_000)
-
-
 async def through_redis(address, flow, events, seed, largest_batch, trim=False):
-    """Delivers the events in random batches, some twice, and each label as late as it may be."""
+    """Delivers the events in random batches, some twice, and each label as late as it may be.
+
+    Now and then another worker takes over.
+    """
     rng = random.Random(seed)
     results = {}
     told = {}  # How many of each event's label versions Redis has been given.
     start = 0
     async with open_keyspace(address, f"test-{uuid.uuid4().hex}") as keyspace:
-        store = OnlineWindows(keyspace, flow)
+        workers = OnlineWindows(keyspace, flow), OnlineWindows(keyspace, flow)
         horizon = -np.inf
         waiting = []
         while start < len(events):
+            store = workers[start % 5 == 0]
             fresh = events[start : start + rng.choice([1, 3, rng.randint(1, largest_batch)])]
             again = rng.sample(
                 events[max(start - 200, 0) : start], min(start, rng.choice([0, 0, 2]))

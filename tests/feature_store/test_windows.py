@@ -7,7 +7,6 @@ import uuid
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import redis
 
 from benchmarks.book import BOOK_FEATURES, BOOK_PROJECT, TIED_IDS
 from riskstream.core.aggregates.registry import MAX_LATEST_VALUES
@@ -15,6 +14,7 @@ from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.feature_store.coverage import WindowCoverage
 from riskstream.feature_store.offline import offline_windows
 from riskstream.feature_store.online import OnlineWindows
+from riskstream.feature_store.slots import PIECE_BYTES
 from tests.feature_store.reference import SECOND, START, Event, as_columns
 from tests.support import payments
 from tests.support.data import public_file
@@ -59,12 +59,6 @@ class Store:
 
     def bytes_used(self):
         return sum(self._client.memory_usage(key, samples=0) for key in self.redis_keys())
-
-
-@pytest.fixture
-def client(services):
-    with redis.Redis.from_url(f"redis://{services.redis}") as client:
-        yield client
 
 
 @pytest.fixture
@@ -161,7 +155,9 @@ def test_fields_that_no_feature_uses_take_no_window_memory(deployment, client):
         )
         deployment.produce("transactions", *batch)
         deployment.read("decisions", 40 * (len(sizes) + 1))
-        sizes.append(sum(map(client.strlen, client.scan_iter(f"rs1:{deployment.name}:*:w:*"))))
+        keys = client.scan_iter(f"rs1:{deployment.name}:*:w:*")
+        pieces = (piece for key in keys for piece in client.lrange(key, 0, -1))
+        sizes.append(sum(len(piece) - PIECE_BYTES for piece in pieces))
     assert sizes[1] == 2 * sizes[0] > 0
 
 
