@@ -326,9 +326,7 @@ class AuditLog:
             try:
                 seal = stated_seal(self.archive, name)
                 for earlier in sorted(seal.previous - listed) if seal else ():
-                    if earlier >= f"{kind_of(name)}/day={day}" and not self.archive.storage.has(
-                        earlier
-                    ):
+                    if earlier >= f"{kind_of(name)}/day={day}" and not self.archive.has(earlier):
                         log.warning("%s is missing; the windows will lack its events", earlier)
                         yield FileEvents({}, {}, None)
                 events = {flow: self._events_in(name, flow) for flow in flows}

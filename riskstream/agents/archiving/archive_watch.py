@@ -37,9 +37,7 @@ class ArchiveWatch:
             self._expected |= anchors.files_since(self._started_us)
             self._has_anchors = not anchors.failure
         heads = {head.file for head in heads_of(self._archive)}
-        missing = {
-            name for name in self._expected - self._pruned if not self._archive.storage.has(name)
-        }
+        missing = {name for name in self._expected - self._pruned if not self._archive.has(name)}
         if missing:
             with suppress(RiskstreamError):  # Orders that cannot be trusted excuse nothing.
                 self._pruned = {n for o in OrderLog(self._project).orders for n in o.removes}

@@ -48,7 +48,7 @@ class WindowGaps:
         self._gaps = [*reports.gaps, *self._log.read()]
         latest = {head.file for head in heads_of(archive)} | reports.files_since(now_us())
         recent = (name for name in latest if name >= f"audit/day={day_of(since_us)}")
-        self.is_cut_off = any(kind_of(n) == "audit" and not archive.storage.has(n) for n in recent)
+        self.is_cut_off = any(kind_of(n) == "audit" and not archive.has(n) for n in recent)
         found: dict[str, float] = {}
         for gap in sorted(gaps + self._gaps, key=lambda gap: gap.found_at):
             found_us = gap.found_at.timestamp() * SECOND

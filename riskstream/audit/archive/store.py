@@ -1,11 +1,11 @@
 """The archive's files: `<location>/v1/<kind>/day=<day>/<time of day>-<hash>.parquet`.
 
-A name says when the file was written, and stays the same when rows are erased from the file. A
-crash can put the same rows in two files. `AuditLog` counts them once.
+A name says when the file was written, and stays the same when rows are erased from the file, or it
+is put into a pack. A crash can put the same rows in two files. `AuditLog` counts them once.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import blake2b
 from typing import Any, Literal, cast
 
@@ -15,8 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from riskstream.audit.archive.pack_finder import PackFinder
+from riskstream.audit.archive.packs import PackedFile, is_pack
 from riskstream.audit.archive.tags import tags_of
 from riskstream.core.columns import Integers
+from riskstream.core.errors import ServiceError
 from riskstream.core.records import record_key
 from riskstream.core.runtime.storage import Storage
 from riskstream.core.times import format_time, now_us
@@ -99,6 +102,8 @@ def as_parquet(table: pa.Table, notes: Mapping[bytes, bytes]) -> bytes:
 
 
 def read_column(file: pq.ParquetFile, name: str) -> pa.ChunkedArray:
+    if isinstance(file, PackedFile):
+        return pa.chunked_array([file.column(name)])
     return file.read([name], use_threads=False)[name]
 
 
@@ -119,22 +124,36 @@ def rows_where(file: pq.ParquetFile, among: Integers | None = None, **equal: obj
 def take_rows(file: pq.ParquetFile, rows: Integers, columns: Iterable[str]) -> pa.Table:
     """Reads ascending `rows`, from only the row groups that hold them. Times are microseconds."""
     names = list(columns)
+    if isinstance(file, PackedFile):
+        table = file.read(names)
+        table = table.take(rows) if len(rows) < len(table) else table
+    else:
+        table = _take_from_groups(file, rows, names)
+    plain = [c.cast(pa.int64()) if c.type == _TIME else c for c in map(table.column, names)]
+    return pa.table(plain, names)
+
+
+def _take_from_groups(file: pq.ParquetFile, rows: Integers, names: list[str]) -> pa.Table:
     sizes = np.array([file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)], int)
     group_of = np.searchsorted(np.cumsum(sizes), rows, "right")
     is_read = np.isin(np.arange(len(sizes)), group_of)
     table = file.read_row_groups(np.flatnonzero(is_read).tolist(), names, use_threads=False)
     if len(rows) < len(table):
         table = table.take(rows - np.cumsum(sizes * ~is_read)[group_of])
-    plain = [c.cast(pa.int64()) if c.type == _TIME else c for c in map(table.column, names)]
-    return pa.table(plain, names)
+    return table
 
 
 class Archive:
-    """The archive's files, in a folder or at a URL such as s3://bucket/prefix."""
+    """The archive's files, in a folder or at a URL such as s3://bucket/prefix.
+
+    A file has the same name whether it lies by itself or in a pack. `storage` knows only the
+    former.
+    """
 
     def __init__(self, location: str) -> None:
         self.storage = Storage(location, "the archive", "v1")
         self.name = self.storage.name
+        self.packs = PackFinder(self.storage)
 
     def write(self, kind: FileKind, rows: Sequence[tuple[Any, ...]]) -> None:
         """Writes a file with no seal, which `audit verify` rejects. `ChainWriter` seals files."""
@@ -162,15 +181,31 @@ class Archive:
         for day in sorted(self.days(kind), reverse=newest_first):
             if (since_day and day < f"{kind}/day={since_day}") or (before and day >= before):
                 continue
-            entries = {f"{day}/{entry.base_name}": entry for entry in self.storage.entries(day)}
+            entries = self.packs.files(day, may_be_packed=day < f"{kind}/day={day_of(now_us())}")
             for name in sorted(entries, reverse=newest_first):
-                if name.endswith(".parquet") and (not before or name < before):
+                if not before or name < before:
                     yield name, entries[name]
+
+    def has(self, name: str) -> bool:
+        return self.storage.has(name) or bool(self.packs.copies(name, list_again=True))
 
     @contextmanager
     def opened(self, name: str) -> Iterator[pq.ParquetFile]:
-        with self.storage.opened(name) as file:
-            yield pq.ParquetFile(file)
+        """A file to read. If it is in a pack, it is a `PackedFile`, which stands in for one."""
+        if is_pack(name):
+            problem = f"the pack {name} is damaged; run: riskstream audit verify"
+            raise ServiceError("the archive", self.name, problem)
+        copies = self.packs.copies(name)
+        with ExitStack() as open_files:
+            try:
+                file = copies or open_files.enter_context(self.storage.opened(name))
+            except ServiceError:
+                if not (copies := self.packs.copies(name, list_again=True)):
+                    raise
+            try:
+                yield copies[0] if copies else pq.ParquetFile(file)
+            except (OSError, pa.ArrowException) as error:
+                raise ServiceError("the archive", self.name, f"{name}: {error}") from None
 
     def table(
         self, name: str, columns: Iterable[str], find: Finder | None = None, **equal: object

@@ -43,6 +43,6 @@ def rows_tagged(tags: pa.ChunkedArray, texts: Iterable[str]) -> Integers:
     if not data:
         return np.empty(0, np.int64)
     ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
-    found = np.frombuffer(data, "<u4", ends[-1] // 4)
+    found = np.frombuffer(data, "<u4", (ends[-1] - ends[0]) // 4, ends[0])
     places = np.concatenate([np.flatnonzero(found == crc32(text.encode())) for text in texts])
-    return np.unique(np.searchsorted(ends, 4 * places, "right") - 1)
+    return np.unique(np.searchsorted(ends - ends[0], 4 * places, "right") - 1)

@@ -1,5 +1,6 @@
 """Checking one file against its seal."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 
 from riskstream.audit.archive.keys import AuditKey, Keyring
+from riskstream.audit.archive.packs import DamagedPackError, FileContent, PackedFile, is_pack
 from riskstream.audit.archive.seals import (
     DIGEST_BYTES,
     MAC_NOTE,
@@ -48,6 +50,13 @@ class InspectedFile:
     notes: dict[bytes, bytes] = field(default_factory=dict)
     blank: Integers = field(default_factory=lambda: np.empty(0, np.int64))
     """The erased rows. Whether an order allowed that is for the caller to see."""
+    is_packed: bool = False
+
+    @property
+    def content(self) -> FileContent:
+        """The rows and the seal of a file that has no problem."""
+        seal = {note: self.notes[note] for note in (SEAL_NOTE, MAC_NOTE)}
+        return FileContent(self.name, self.table, seal)
 
     def fault(self, code: str, text: str, row: int | None = None) -> None:
         """Notes a problem with the file."""
@@ -59,11 +68,44 @@ def inspect_file(archive: Archive, name: str, keys: Keyring) -> InspectedFile | 
 
     A store that does not answer is an error, not a finding.
     """
-    if (content := archive.storage.read(name)) is None:
+    if is_pack(name):
+        return _inspect_pack(archive, name)
+    # In this order, as an erasure deletes a file's own copy before it changes the packed one.
+    copies = archive.packs.copies(name)
+    content = archive.storage.read(name)
+    if content is None and not (copies := copies or archive.packs.copies(name, list_again=True)):
         return None
+    found = _inspect(name, copies[0] if content is None else content, keys)
+    found.is_packed = bool(copies)
+    if len(copies) > 1:
+        found.fault("misplaced", f"it is in {copies[0].pack.path}, and in {copies[1].pack.path}")
+    elif copies and content is not None and not found.problems and not _is_same(found, copies[0]):
+        found.fault("changed", f"it differs from its copy in {copies[0].pack.path}")
+    return found
+
+
+def _inspect_pack(archive: Archive, path: str) -> InspectedFile | None:
+    """What is wrong with a pack that is listed in the place of its files."""
+    found = InspectedFile(path)
+    try:
+        if not archive.packs.read(path):
+            return None
+        found.fault("damaged", "its list of files could not be read")
+    except DamagedPackError as error:
+        found.fault("damaged", str(error))
+    return found
+
+
+def _is_same(found: InspectedFile, copy: PackedFile) -> bool:
+    with suppress(pa.ArrowException, OSError, ValueError):
+        return found.content.equals(copy.content(found.name))
+    return False
+
+
+def _inspect(name: str, source: bytes | PackedFile, keys: Keyring) -> InspectedFile:
     found = InspectedFile(name)
     try:
-        file = pq.ParquetFile(pa.BufferReader(content))
+        file = pq.ParquetFile(pa.BufferReader(source)) if isinstance(source, bytes) else source
         found.notes = file.metadata.metadata or {}
         if seal := _genuine_seal(found, keys):
             found.seal = seal
@@ -104,7 +146,8 @@ def _check_rows(found: InspectedFile, seal: Seal, table: pa.Table, key: AuditKey
         found.fault("changed", "its columns are not the ones that were sealed")
         return
     digests = table["digest"].combine_chunks()
-    stored = bytes(digests.buffers()[1] or b"")[: len(table) * DIGEST_BYTES]
+    start = digests.offset * DIGEST_BYTES
+    stored = bytes((digests.buffers()[1] or b"")[start : start + len(table) * DIGEST_BYTES])
     computed = row_digests(table.drop_columns("digest"), key)
     blank = blank_rows(table)
     kind = f"V{DIGEST_BYTES}"

@@ -1,7 +1,7 @@
 """Erasing an entity's rows, and pruning old files, short of what a hold protects.
 
-The order is sealed first and then carried out, one whole file at a time. After a crash the archive
-verifies, and the same command finds what is left.
+The order is sealed first and then carried out, one whole file or pack at a time. After a crash the
+archive verifies, and the same command finds what is left.
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from riskstream.audit.archive.packs import FileContent, packed
 from riskstream.audit.archive.seals import blanked
 from riskstream.audit.archive.search import EntityQuery, Row, by_keys, by_texts, search, spellings
 from riskstream.audit.archive.store import EVENT_KINDS, FileKind, as_parquet, file_name, kind_of
@@ -158,23 +159,44 @@ class RemovalPlan:
             order.keeps = sorted(self.named - set(self.removes))
             self.order_log.add(order)
         names = sorted([*self.blanks, *self.removes], key=lambda n: (kind_of(n) != "labels", n))
+        by_place: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            copies = archive.packs.copies(name)
+            by_place[copies[0].pack.path if copies else name].append(name)
         with progress("Removing", len(names)) as advance:
-            for name in names:
-                if name in self.blanks:
-                    self._blank(name)
+            for place, own in by_place.items():
+                if place != own[0]:
+                    self._change_pack(place, own)
+                elif place in self.blanks:
+                    archive.storage.write(place, as_parquet(*self._blanked(place)[1:]))
                 else:
-                    archive.storage.delete(name)
-                advance(1)
+                    archive.storage.delete(place)
+                advance(len(own))
         for day in (day for kind in _KINDS for day in archive.days(kind)):
             archive.storage.tidy(day)
         return self.report(done=True)
 
-    def _blank(self, name: str) -> None:
+    def _change_pack(self, path: str, names: Sequence[str]) -> None:
+        """Blanks or drops these files of a pack. Its other files stay as they are, sound or not."""
+        archive = self.order_log.archive
+        changed = {name: self._blanked(name) for name in names if name in self.blanks}
+        dropped = set(names) - changed.keys()
+        for name in names:  # A compaction that was killed leaves a second copy.
+            archive.storage.delete(name)
+        pack = archive.packs.read(path)
+        files = pack.contents() if pack else []
+        if kept := [changed.get(file.name, file) for file in files if file.name not in dropped]:
+            archive.storage.write(path, as_parquet(*packed(kept)))
+        else:
+            archive.storage.delete(path)
+        archive.packs.forget()
+
+    def _blanked(self, name: str) -> FileContent:
         file = self.trusted(name)
         if file is None or file.table is None:
             raise RiskstreamError(f"{name} has just been changed; run: riskstream audit verify")
         table = blanked(file.table, np.isin(np.arange(len(file.table)), self.blanks[name]))
-        self.order_log.archive.storage.write(name, as_parquet(table, file.notes))
+        return file.content._replace(table=table)
 
 
 def plan_erasure(order_log: OrderLog, entity: EntityQuery) -> RemovalPlan:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
+from riskstream.cli.commands.audit_compact import compact
 from riskstream.cli.commands.audit_options import EntityOption, entity_of, open_archive
 from riskstream.cli.commands.audit_retention import Reason, erase, hold, prune, rotate_key
 from riskstream.cli.options import (
@@ -327,7 +328,7 @@ def export(
     write_tables(tables, exporter.schema, target, form)
 
 
-for _command in (hold, erase, prune, rotate_key):
+for _command in (hold, erase, prune, compact, rotate_key):
     audit.command()(_command)
 
 

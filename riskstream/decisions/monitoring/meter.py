@@ -137,6 +137,7 @@ class Meter:
             obstacle=self.obstacle,
             impairments=IMPAIRMENTS.current(),
             project=self.running(),
+            reads_packs=True,
             has_stopped=has_stopped,
         )
         lags = {

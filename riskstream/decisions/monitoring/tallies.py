@@ -73,6 +73,8 @@ class Heartbeat(Struct, kw_only=True):
     impairments: list[Impairment] = []
     project: RunningProject | None = None
     """None from a release that does not report it."""
+    reads_packs: bool = False
+    """Whether its release can use an archive that has been compacted."""
 
     @property
     def title(self) -> str:
