@@ -344,6 +344,12 @@ def _run_id(info: bytes) -> bytes:
     return found[1] if found else b""
 
 
+async def _end(task: asyncio.Task[None]) -> None:
+    """Cancels a task and lets it unwind, so that it does not use the client once that is closed."""
+    task.cancel()
+    await asyncio.wait([task], timeout=1)
+
+
 @asynccontextmanager
 async def open_keyspace(
     address: str,
@@ -360,7 +366,7 @@ async def open_keyspace(
     async with AsyncExitStack() as resources:
         keyspace = Keyspace(None, address, project, tags, check)
         resources.push_async_callback(keyspace.close)
-        resources.callback(asyncio.create_task(keyspace.watch_layout()).cancel)
+        resources.push_async_callback(_end, asyncio.create_task(keyspace.watch_layout()))
         if sentinels := Sentinels.of(address):
             resources.push_async_callback(sentinels.aclose)
             resources.callback(asyncio.create_task(keyspace.follow(sentinels)).cancel)
