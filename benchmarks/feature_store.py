@@ -27,6 +27,25 @@ from riskstream.feature_store.online import MAX_BATCH, OnlineWindows
 from riskstream.models.offline.history import load_history
 
 NOW = 1_700_000_000 * SECOND
+BUSY_PROJECT = """
+version: 1
+flows:
+  transactions:
+    roles: {id: id, time: time, amount: amount, merchant: merchant}
+    label_delay: 7d
+    lateness: LATENESS
+    features:
+      count_1d: {by: merchant, agg: count, window: 1d COARSE}
+      count_30d: {by: merchant, agg: count, window: 30d COARSE}
+      mean_30d: {by: merchant, agg: mean, of: amount, window: 30d COARSE}
+      bad_share_7d: {by: merchant, agg: bad_share, window: 7d, delay: 7d COARSE}
+      bad_share_30d: {by: merchant, agg: bad_share, window: 30d, delay: 7d COARSE}
+"""
+BUSY_CASES = {
+    "exact": ("", "8d"),
+    "coarse": (", coarse: {after: 7d, step: 6h}", "8d"),
+    "coarse, with a lateness of 1d": (", coarse: {after: 7d, step: 6h}", "1d"),
+}
 _random = np.random.default_rng(0)
 
 
@@ -42,15 +61,19 @@ def payments(merchant: str, times_us: Numbers) -> Events:
 
 
 async def fill(store: OnlineWindows, merchant: str, per_30_days: int) -> None:
-    """45 days of payments. One in a hundred is reported as fraud after a week."""
+    """45 days of payments."""
     times_us = np.sort(_random.uniform(NOW - 45 * DAY, NOW, per_30_days * 3 // 2))
     for start in range(0, len(times_us), MAX_BATCH):
-        events = payments(merchant, times_us[start : start + MAX_BATCH])
-        await store.add(events)
-        known_us = events.columns["time"] + 7 * DAY
-        bad = np.flatnonzero((_random.random(len(events)) < 0.01) & (known_us <= NOW))
-        marks = LabelMarks(np.arange(len(bad)), known_us[bad], np.full(len(bad), BAD))
-        await store.set_marks(events.take(bad), marks)
+        await add_with_frauds(store, payments(merchant, times_us[start : start + MAX_BATCH]))
+
+
+async def add_with_frauds(store: OnlineWindows, events: Events) -> None:
+    """One in a hundred is reported as fraud after a week."""
+    await store.add(events)
+    known_us = events.columns["time"] + 7 * DAY
+    bad = np.flatnonzero((_random.random(len(events)) < 0.01) & (known_us <= NOW))
+    marks = LabelMarks(np.arange(len(bad)), known_us[bad], np.full(len(bad), BAD))
+    await store.set_marks(events.take(bad), marks)
 
 
 async def busy_merchant(address: str, flow: Flow) -> dict[str, dict[str, float]]:
@@ -85,6 +108,28 @@ def bytes_per_event(address: str, folder: Path, history: LabelledHistory) -> flo
     before = server.info("memory")["used_memory"]
     held = asyncio.run(backfill(project, project.flow("transactions"), history, address))
     return round(float(server.info("memory")["used_memory"] - before) / held, 1)
+
+
+async def busy_bytes_per_event(address: str, folder: Path, per_day: int = 5000) -> dict[str, float]:
+    """The memory of one busy merchant's log, with exact windows and with a coarse tail."""
+    server = redis.Redis.from_url(f"redis://{address}")
+    results = {}
+    for case, (coarse, lateness) in BUSY_CASES.items():
+        text = BUSY_PROJECT.replace("COARSE", coarse).replace("LATENESS", lateness)
+        flow = parse_project(text, folder).flow("transactions")
+        (feed,) = flow.own_feeds
+        size = per_day * feed.kept_us // DAY
+        times_us = np.sort(_random.uniform(NOW - feed.kept_us, NOW, size))
+        async with open_keyspace(address, "coarse") as keyspace:
+            store = OnlineWindows(keyspace, flow)
+            for start in range(0, size, 300):
+                store.cutoffs_us[feed.series] = int(times_us[start]) - feed.kept_us
+                await add_with_frauds(store, payments("busy", times_us[start : start + 300]))
+            keys = server.scan_iter("rs1:coarse:*")
+            used = sum(server.memory_usage(key, samples=0) for key in keys)
+            results[case] = round(used / size, 1)
+            await keyspace.delete_all()
+    return results
 
 
 def with_pandas(frame: pd.DataFrame) -> dict[str, "pd.Series[float]"]:
@@ -149,7 +194,9 @@ def main() -> None:
         with stack(folder) as services:
             busy = asyncio.run(busy_merchant(services["redis"], flow))
             memory = bytes_per_event(services["redis"], folder, history)
-    print(json.dumps({"busy_merchant": busy, "bytes_per_event": memory}, indent=2))
+            busy_memory = asyncio.run(busy_bytes_per_event(services["redis"], folder))
+    figures = {"busy_merchant": busy, "bytes_per_event": memory}
+    print(json.dumps(figures | {"bytes_per_event_at_a_busy_merchant": busy_memory}, indent=2))
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ flows:
         item_fields: {kind: {type: category, from: product.kind}}
     features:
       card_mean_1d: {by: card, agg: mean, of: amount, window: 1d, only: good}
+      card_mean_90d: {by: card, agg: mean, of: amount, window: 90d, coarse: {after: 1d, step: 1h}}
       over_mean: {expr: amount / card_mean_1d}
       kept: {by: card, agg: sum, of: amount, window: day, zone: UTC, only: approved, net: true}
       refunds: {from: refunds, by: customer, agg: count, window: 1d}

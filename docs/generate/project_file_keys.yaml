@@ -237,6 +237,9 @@
     from: {value: A stream or a flow, default: This flow, text: "[Whose events](../guides/streams.md) a window counts."}
     net: Whether [refunds and reversals](../guides/outcome-windows.md#take-out-refunds-and-reversals) are taken out.
     delay: How long before the event the window ends.
+    coarse: {value: Mapping, text: "Gives a long window a [coarse tail](../guides/features.md#a-coarse-tail-for-long-windows), which takes less memory."}
+    coarse.after: {default: required, text: The age up to which windows slide exactly.}
+    coarse.step: {default: required, text: The steps in which the far edge of a longer window moves.}
     where: {value: Expression, text: Keeps only the events for which it is true. It cannot use a window or a named list.}
     only: Keeps only the events known to be good, or the earlier ones with [that outcome](../guides/outcome-windows.md).
     expr: {value: Expression, text: "A formula in the [rule language](rule-language.md)."}

@@ -55,7 +55,7 @@ class _Selector:
         return self._selections[key]
 
     def _start(self, window: Window) -> Integers:
-        if window.period and (reaches_us := self.askers.reaches_us) is not None:
+        if window.has_fixed_starts and (reaches_us := self.askers.reaches_us) is not None:
             return self.log.edge_at(np.maximum(reaches_us[:, self.windows.index(window)], 1))
         return self.log.edge(window.reach_us)
 

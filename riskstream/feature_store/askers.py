@@ -27,7 +27,7 @@ class Askers:
     def of(cls, windows: Sequence[Window], events: Events) -> "Askers":
         series = windows[0].series
         reaches_us = own_values = None
-        if any(window.period for window in windows):
+        if any(window.has_fixed_starts for window in windows):
             reaches_us = np.column_stack([_reaches_us(window, events) for window in windows])
         compares = any(AGGREGATES[window.aggregate].uses_own_value for window in windows)
         if compares and (series.is_joined or series.is_deferred):
@@ -48,6 +48,8 @@ class Askers:
 
 def _reaches_us(window: Window, events: Events) -> Integers:
     times_us = events.columns["time"]
+    if step_us := window.step_us:
+        return window.reach_us - (window.reach_us - 1 - times_us.astype(np.int64)) % step_us
     if not window.period or window.zone is None:
         return np.full(len(events), window.reach_us)
     starts = partial(period_starts, window.period)

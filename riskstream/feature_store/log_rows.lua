@@ -24,27 +24,6 @@ local function encode(rows, first, last)
   return table.concat(parts)
 end
 
--- Drops expired rows and marks without an event. State 0 removes the event's earlier marks.
-local function tidy(rows)
-  local kept, events, cleared = {}, {}, {}
-  for n, row in ipairs(rows) do
-    if row.arrival == -1 then cleared[sub(row.bytes, 1, 16)] = n end
-  end
-  for n, row in ipairs(rows) do
-    if row.time >= cutoff then
-      local name = sub(row.bytes, 1, 16)
-      if row.arrival >= 0 then
-        events[name] = row
-        kept[#kept + 1] = row
-      elseif events[name] and n > (cleared[name] or 0) then
-        events[name].state = -1 - row.arrival
-        kept[#kept + 1] = row
-      end
-    end
-  end
-  return kept
-end
-
 local function sort_by_time(rows)
   local sorted = true
   for n, row in ipairs(rows) do
@@ -89,4 +68,41 @@ local function packed(totals)
     if totals[state] then blob = blob .. pack(SUMMARY_FORMAT, unpack(totals[state], 1, 14)) end
   end
   return blob
+end
+
+local function step_of(time)
+  return time - math.fmod(time, job.step)
+end
+
+-- The row that stands for a summary of one step's events. See `log_folds.lua`.
+local function fold_row(summary)
+  return { time = step_of(summary[FIRST]), arrival = 0, bytes = '', fold = summary }
+end
+
+-- Drops expired rows and marks without an event. State 0 removes the event's earlier marks.
+-- The folds of one step become one, which goes if it has no event left.
+local function tidy(rows)
+  local kept, events, cleared, folds = {}, {}, {}, {}
+  for n, row in ipairs(rows) do
+    if row.arrival == -1 then cleared[sub(row.bytes, 1, 16)] = n end
+  end
+  for n, row in ipairs(rows) do
+    if row.time >= cutoff then
+      local name = sub(row.bytes, 1, 16)
+      if row.fold then
+        folds[row.time] = folds[row.time] or {}
+        absorb(folds[row.time], row.fold)
+      elseif row.arrival >= 0 then
+        events[name] = row
+        kept[#kept + 1] = row
+      elseif events[name] and n > (cleared[name] or 0) then
+        events[name].state = -1 - row.arrival
+        kept[#kept + 1] = row
+      end
+    end
+  end
+  for _, totals in pairs(folds) do
+    if totals[0][COUNT] > 0 then kept[#kept + 1] = fold_row(totals[0]) end
+  end
+  return kept
 end

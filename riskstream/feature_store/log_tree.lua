@@ -5,6 +5,7 @@
 --   inner   A byte that counts the children, six doubles for each, then all their summaries.
 --           The doubles: the node (negative for a leaf), its first and last time, its newest
 --           arrival, when its latest mark became known, and where its summaries end.
+-- A leaf's folds, if it has any, are summaries in the field 'f' .. node.
 
 local LEAF_ROWS, CHILDREN = 48, 8
 local NODE, IS_LEAF, FROM, UNTIL, NEWEST, SETTLED, SUMMARIES = 1, 2, 3, 4, 5, 6, 7
@@ -13,10 +14,13 @@ local REFERENCE, REFERENCE_FORMAT = 48, '<dddddd'
 -- Writing the tree.
 
 local function store_leaf(tree, node, rows, first, last)
-  local totals, newest, settled = {}, -1, -1
+  local totals, newest, settled, till, folds = {}, -1, -1, rows[last].time, {}
   for n = first, last do
     local row = rows[n]
-    if row.arrival < 0 then
+    if row.fold then
+      folds[#folds + 1], till = packed({ [0] = row.fold }), math.max(till, row.fold[LAST])
+      absorb(totals, row.fold)
+    elseif row.arrival < 0 then
       settled = math.max(settled, row.value)
     else
       newest = math.max(newest, row.arrival)
@@ -24,7 +28,22 @@ local function store_leaf(tree, node, rows, first, last)
     end
   end
   call('HSET', tree, node, encode(rows, first, last))
-  return { node, true, rows[first].time, rows[last].time, newest, settled, packed(totals) }
+  if folds[1] then
+    call('HSET', tree, 'f' .. node, table.concat(folds))
+  elseif job.step then
+    call('HDEL', tree, 'f' .. node)
+  end
+  return { node, true, rows[first].time, till, newest, settled, packed(totals) }
+end
+
+local function folds_of(tree, node)
+  return job.step and call('HGET', tree, 'f' .. node) or nil
+end
+
+local function rows_of_leaf(tree, node, rows)
+  local folds = folds_of(tree, node) or ''
+  for at = 1, #folds, SUMMARY do rows[#rows + 1] = fold_row({ unpack_row(SUMMARY_FORMAT, folds, at) }) end
+  return decode(call('HGET', tree, node), 1, rows)
 end
 
 local function put_children(tree, node, children)
@@ -49,23 +68,23 @@ local function children_of(tree, node)
 end
 
 local function store_inner(tree, node, references, first, last)
-  local children, totals, newest, settled = {}, {}, -1, -1
+  local children, totals, newest, settled, till = {}, {}, -1, -1, -1
   for n = first, last do
     local child = references[n]
-    children[#children + 1] = child
+    children[#children + 1], till = child, math.max(till, child[UNTIL])
     newest, settled = math.max(newest, child[NEWEST]), math.max(settled, child[SETTLED])
     for at = 1, #child[SUMMARIES], SUMMARY do
       absorb(totals, { unpack_row(SUMMARY_FORMAT, child[SUMMARIES], at) })
     end
   end
   put_children(tree, node, children)
-  return { node, false, references[first][FROM], references[last][UNTIL], newest, settled, packed(totals) }
+  return { node, false, references[first][FROM], till, newest, settled, packed(totals) }
 end
 
 -- Stores rows or references as nodes of about `size`, reusing `node`, and adds theirs to `out`.
 local function store(tree, node, items, is_leaf, out)
   local size, first = is_leaf and LEAF_ROWS or CHILDREN, 1
-  if #items == 0 and node then call('HDEL', tree, node) end
+  if #items == 0 and node then call('HDEL', tree, node, 'f' .. node) end
   while first <= #items do
     local last = #items - first < size * 1.5 and #items or first + size - 1
     -- Rows with one time share a leaf, which keeps marks with their events.
@@ -89,7 +108,7 @@ local function merge(tree, references, rows)
     if #own == 0 and reference[reference[IS_LEAF] and UNTIL or FROM] >= cutoff then
       out[#out + 1] = reference
     elseif reference[IS_LEAF] then
-      local all = decode(call('HGET', tree, node), 1, {})
+      local all = rows_of_leaf(tree, node, {})
       for _, row in ipairs(own) do all[#all + 1] = row end
       store(tree, node, sort_by_time(tidy(all)), true, out)
     else
@@ -163,7 +182,11 @@ local function read_tree(tree, times, spans, repeated)
       then
         if taken < passed then summaries[#summaries + 1] = sub(blob, taken + 1, passed) end
         taken = ends
-        if child < 0 then leaves[#leaves + 1] = call('HGET', tree, -child) else visit(child) end
+        if child < 0 then
+          leaves[#leaves + 1], summaries[#summaries + 1] = call('HGET', tree, -child), folds_of(tree, -child)
+        else
+          visit(child)
+        end
       end
       passed = ends
     end
@@ -175,14 +198,15 @@ local function read_tree(tree, times, spans, repeated)
 end
 
 -- What `read_tree` gives for these rows, and which of them the tree has already, by their place.
-local function look_up(tree, rows, spans)
+-- A fold cannot tell, so a row among its events is taken for one of them.
+local function look_up(tree, rows, spans, is_folded)
   local times, counted, repeated = {}, {}, nil
   for n, row in ipairs(rows) do times[n] = row.time end
   table.sort(times)
   local leaves, summaries = read_tree(tree, times, spans)
   for n, row in ipairs(rows) do
     local found = find(leaves, sub(row.bytes, 1, 16), 1, true)
-    counted[n] = found ~= nil
+    counted[n] = found ~= nil or (is_folded and is_folded(row.time))
     if found then repeated = math.min(repeated or math.huge, (unpack_row('<d', leaves, found + 24))) end
   end
   if repeated then leaves, summaries = read_tree(tree, times, spans, repeated) end

@@ -38,7 +38,9 @@ class _JoinedScript(LuaScript):
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
-_SCRIPT = _JoinedScript("log_rows.lua", "log_tree.lua", "log_tail.lua", "windows.lua")
+_SCRIPT = _JoinedScript(
+    "log_rows.lua", "log_tree.lua", "log_folds.lua", "log_tail.lua", "windows.lua"
+)
 
 
 @dataclass
@@ -58,7 +60,7 @@ class ScriptCall:
     spans: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     """By a key's place, the spans of time for which summaries will not do."""
     cuts_us: list[int] = field(default_factory=list)
-    """The last moments before the calendar periods that are asked for."""
+    """The last moments before the calendar periods and the steps that are asked for."""
 
     def packed_by_key(self) -> list[bytes]:
         return [own.tobytes() for own in np.split(self.rows, np.cumsum(self.counts)[:-1])]
@@ -207,12 +209,19 @@ def _job(feed: Feed) -> dict[str, Any]:
     """What the script must know of a series' windows, to choose the summaries that it opens."""
     windows, maturity_us = feed.windows, feed.series.maturity_us
     label_delays = [w.delay_us for w in windows if w.uses_labels or w.takes_good]
-    edges = {0, *(w.delay_us for w in windows), *(w.reach_us for w in windows if not w.period)}
+    edges = {
+        0,
+        *(w.delay_us for w in windows),
+        *(w.reach_us for w in windows if not w.has_fixed_starts),
+    }
     if label_delays and maturity_us is not None:
         edges.add(maturity_us)
+    reach_us, coarse = max(window.reach_us for window in windows), feed.series.coarse
     return {
         "edges": sorted(edges),
-        "reach": max(window.reach_us for window in windows),
+        "reach": reach_us,
+        "step": coarse.step_us if coarse else False,
+        "folded_span": reach_us - coarse.after_us if coarse else False,
         "compares": any(AGGREGATES[window.aggregate].reads_latest_values for window in windows),
         "label_delay": min(label_delays, default=False),
         "ttl_ms": str(math.ceil(feed.kept_us / 1000)),

@@ -109,7 +109,8 @@ class OnlineWindows:
             await self._set_marks(events.take(rows), marks.of_events(rows, len(events)))
 
     async def _set_marks(self, events: Events, marks: LabelMarks) -> None:
-        # Each event first gets a mark of state 0, which clears its earlier ones.
+        # Each event first gets a mark of state 0, which clears its earlier ones. That has the
+        # event's value, by which a coarse tail takes it out of its summary.
         event = np.concatenate([np.arange(len(events)), marks.event])
         known_us = np.concatenate([np.zeros(len(events)), marks.known_us])
         state = np.concatenate([np.zeros(len(events)), marks.state])
@@ -118,7 +119,7 @@ class OnlineWindows:
         for logs in (*(logs for logs in self._read if not logs.series.source), *self._fed):
             rows = written_rows(logs.series, subjects).by_entity()
             packed = packed_rows(rows, subjects, ROW)
-            packed["value"] = known_us[rows.event]
+            packed["value"] = np.where(rows.event < len(events), rows.value, known_us[rows.event])
             packed["arrival"] = -1 - state[rows.event]
             calls += logs.calls(logs.digests(rows.names), rows.entity, packed)
         await mark(self._keyspace, calls)

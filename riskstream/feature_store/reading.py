@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskstream.core.columns import Numbers
+from riskstream.core.project.model import Window
 from riskstream.core.readers.events import Events
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.feature_store.aggregator import aggregate
@@ -12,7 +13,7 @@ from riskstream.feature_store.askers import Askers
 from riskstream.feature_store.logs import Job, ScriptCall, SeriesLogs, run
 from riskstream.feature_store.replies import Reply, read_log
 from riskstream.feature_store.series import rows_of
-from riskstream.feature_store.window_log import STRIDE
+from riskstream.feature_store.window_log import STRIDE, WindowLog
 
 Answered = Sequence[tuple[ScriptCall, Reply]]
 
@@ -30,8 +31,8 @@ class SeriesReading:
         self._values = np.full((len(self._windows), len(events) + 1), np.nan)
         """The last column takes the values of the rows that do not ask."""
         if (reaches_us := self._askers.reaches_us) is not None:
-            of_periods = reaches_us[:, [window.period is not None for window in self._windows]]
-            cuts_us = np.unique(events.columns["time"].astype(np.int64)[:, None] - of_periods)
+            to_starts = reaches_us[:, [window.has_fixed_starts for window in self._windows]]
+            cuts_us = np.unique(events.columns["time"].astype(np.int64)[:, None] - to_starts)
             for call in self.calls:
                 call.cuts_us = cuts_us.tolist()
 
@@ -65,9 +66,12 @@ class SeriesReading:
         log, order = read_log([call.unpack(reply) for call, reply in answered])
         asking = self._asking[np.concatenate([call.places for call in calls])[order]]
         found = aggregate(log, self._windows, self._askers.take(asking))
+        is_unfinished = bool(log.to_open)
+        if not _ask_to_open(calls, log.to_open) and self.logs.series.coarse:
+            _blank_folded(log, self._windows, found)
+            is_unfinished = False
         self._values[:, asking] = list(found.values())
-        _ask_to_open(calls, log.to_open)
-        return calls if log.to_open else []
+        return calls if is_unfinished else []
 
 
 async def complete(
@@ -80,8 +84,25 @@ async def complete(
     return {name: column for reading in readings for name, column in reading.results().items()}
 
 
-def _ask_to_open(calls: Sequence[ScriptCall], ranges: list[tuple[int, int]]) -> None:
-    """Adds to the calls the ranges of keys for which single events are wanted."""
+def _blank_folded(log: WindowLog, windows: Sequence[Window], found: dict[str, Numbers]) -> None:
+    """Makes missing the windows that need single events where a coarse tail has none left.
+
+    That happens only to an event that is later than the flow's lateness.
+    """
+    last = log.key[log.summary_rows]
+    first = last - (log.summaries["last"] - log.summaries["first"]).astype(np.int64)
+    for low, high in set(log.to_open):
+        hidden = last[(last >= low) & (first <= high)].max()
+        is_own = log.entity[log.asking] == low // STRIDE
+        for window in (own for own in windows if not own.can_be_coarse):
+            found[window.name][is_own & (log.asking_key - window.reach_us < hidden)] = np.nan
+
+
+def _ask_to_open(calls: Sequence[ScriptCall], ranges: list[tuple[int, int]]) -> bool:
+    """Adds to the calls the ranges of keys for which single events are wanted.
+
+    Returns whether any had not been asked for before.
+    """
     merged: list[list[int]] = []
     for low, high in sorted(ranges):
         if merged and low <= merged[-1][1]:
@@ -89,6 +110,11 @@ def _ask_to_open(calls: Sequence[ScriptCall], ranges: list[tuple[int, int]]) -> 
         else:
             merged.append([low, high])
     owners = [(call, str(place)) for call in calls for place in range(len(call.keys))]
+    has_news = False
     for low, high in merged:
         call, place = owners[low // STRIDE]
-        call.spans.setdefault(place, []).append((str(low % STRIDE), str(high % STRIDE)))
+        spans, span = call.spans.setdefault(place, []), (str(low % STRIDE), str(high % STRIDE))
+        if span not in spans:
+            spans.append(span)
+            has_news = True
+    return has_news

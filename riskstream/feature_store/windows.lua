@@ -6,6 +6,7 @@
 -- In a tree, a row is 32 bytes: an 8-byte id hash and three doubles.
 --   event   id, time, value, arrival (0 or more)
 --   mark    id, time of its event, time it became known, -1 - state. It follows its event.
+--           One of state 0 clears the earlier ones. In a coarse series it has the event's value.
 -- ARGV is the job, and then:
 --   update, peek, revise   One text with, for each key, the stamp of the caller's copy of the tail
 --                          (or zeros) and the piece to add.
@@ -24,6 +25,7 @@ local function rewrite(key, rows, has_tree, next_arrival)
   end
   sort_by_time(rows)
   local top = has_tree and merge(tree, children_of(tree, 'root'), rows) or store(tree, nil, rows, true, {})
+  if job.step then top = fold(tree, top, rows) end
   replace(key, first_piece(put_root(tree, top), next_arrival, {}))
 end
 
@@ -33,8 +35,9 @@ local function add(key, place, given, trees)
   local pieces, has_tree, first_arrival = open(key)
   local counted
   if has_tree then
-    local spans, leaves, summaries = job.spans[tostring(place - 1)] or NONE
-    leaves, summaries, counted = look_up(key .. ':tree', (decode_tail({ given }, 0)), spans)
+    local tree, rows, spans = key .. ':tree', decode_tail({ given }, 0), job.spans[tostring(place - 1)]
+    local leaves, summaries
+    leaves, summaries, counted = look_up(tree, rows, spans or NONE, job.step and folded_times(tree))
     trees[#trees + 1] = job.read and { place - 1, leaves, summaries } or nil
   end
   if job.name == 'peek' then return table.concat(pieces) end
@@ -90,7 +93,9 @@ local function mark()
     local pieces, has_tree, first_arrival = open(key)
     if pieces[1] then
       local rows, next_arrival = decode_tail(pieces, first_arrival)
-      rewrite(key, decode(ARGV[#ARGV - #KEYS + place], 1, rows), has_tree, next_arrival)
+      local marks = ARGV[#ARGV - #KEYS + place]
+      if has_tree and job.step then unfold(key .. ':tree', rows, decode(marks, 1, {})) end
+      rewrite(key, decode(marks, 1, rows), has_tree, next_arrival)
     end
   end
   return #KEYS

@@ -482,7 +482,8 @@ class Window:
     """A feature that aggregates an entity's recent events, such as a card's count in a day.
 
     For an event at `t` it covers the times after `t - delay - window`, up to `t - delay`. With a
-    `period` it covers that period from its first moment, up to `t`.
+    `period` it covers that period from its first moment, up to `t`. With a `step_us` it leaves out
+    the step that its far edge has begun to pass.
     """
 
     name: str
@@ -504,6 +505,22 @@ class Window:
         return self.window_us + self.delay_us
 
     @property
+    def step_us(self) -> int:
+        """The steps in which its far edge moves, or 0 if that slides."""
+        coarse = self.series.coarse
+        return coarse.step_us if coarse and self.reach_us > coarse.after_us else 0
+
+    @property
+    def has_fixed_starts(self) -> bool:
+        """Whether it begins at set moments, so that how far back it looks varies."""
+        return bool(self.period or self.step_us)
+
+    @property
+    def can_be_coarse(self) -> bool:
+        """Whether the summaries of a coarse tail give its aggregate exactly."""
+        return self.aggregate in (COARSE_GOOD if self.only_good else COARSE)
+
+    @property
     def uses_labels(self) -> bool:
         return self.only_good or AGGREGATES[self.aggregate].uses_labels
 
@@ -521,11 +538,29 @@ class Window:
         return not self.only_good and not self.series.only
 
 
+COARSE_GOOD = ("count", "sum", "mean", "std")
+"""A late label takes its event out of a summary's totals, but cannot out of its extremes."""
+COARSE = (
+    *(*COARSE_GOOD, "min", "max", "since_first", "since_last"),
+    *("bad_count", "bad_share", "since_last_bad"),
+)
+
+
+@dataclass(frozen=True)
+class CoarseTail:
+    """The age beyond which a series may keep one summary for each step, in place of events."""
+
+    after_us: int
+    step_us: int
+    """Steps are counted from the start of 1970, in UTC."""
+
+
 @dataclass(frozen=True)
 class Series:
     """What the feature store logs for windows: one value for each event, kept by entity.
 
-    Windows with the same `by`, `of` and `where` share a series, and so one log for each entity.
+    Windows with the same `by`, `of`, `where` and `coarse` share a series, and so one log for each
+    entity.
     """
 
     id: str
@@ -545,6 +580,7 @@ class Series:
     """The outcome that an event must have had to count."""
     is_net: bool = False
     """Whether refunds and reversals are taken out."""
+    coarse: CoarseTail | None = None
 
     @property
     def is_joined(self) -> bool:

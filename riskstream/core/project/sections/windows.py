@@ -9,7 +9,7 @@ from riskstream.core.aggregates.registry import AGGREGATES, Aggregate
 from riskstream.core.calendar import LONGEST_US, Period, zone_named
 from riskstream.core.errors import suggest
 from riskstream.core.expressions.expression import Kind
-from riskstream.core.project.model import Series, Variable, Window
+from riskstream.core.project.model import COARSE, COARSE_GOOD, CoarseTail, Series, Variable, Window
 from riskstream.core.project.sections.features import FeatureReader, stable_hash
 from riskstream.core.project.sections.fields import calling_code_of
 from riskstream.core.project.settings import Setting
@@ -18,7 +18,7 @@ from riskstream.core.times import format_duration
 
 KEYS = (
     *("by", "agg", "of", "window", "delay", "where", "only", "description"),
-    *("from", "key", "zone", "net"),
+    *("from", "key", "zone", "net", "coarse"),
 )
 ONLY: dict[str, Outcome] = {
     "approved": "approve",
@@ -64,6 +64,8 @@ class WindowReader:
         window = self._with_span(
             Window(name, series, aggregate.name, 0, 0, only == "good"), setting
         )
+        if window.step_us:
+            _check_coarse(setting["coarse"], window)
         logged = {*series.by, series.of, *(series.where.names if series.where else ())}
         if not logged.isdisjoint(source.protected):
             self.protected.add(name)
@@ -129,6 +131,10 @@ class WindowReader:
             parts += [f"from {source.name}", *read_by, f"only {only}", f"net {is_net}"]
         if series.is_deferred:
             series = replace(series, maturity_us=0)
+        if setting["coarse"]:
+            coarse = _read_coarse(setting["coarse"], series)
+            series = replace(series, coarse=coarse)
+            parts.append(f"coarse {coarse.after_us} {coarse.step_us}")
         series = replace(series, id=stable_hash(*parts))
         return self._series.setdefault(series.id, series)
 
@@ -180,6 +186,35 @@ def _read_of(setting: Setting, aggregate: Aggregate, logged: FeatureReader) -> s
         setting["of"].fail(f"{aggregate.name} does not take 'of'")
     # Where every event has an amount, counts can share the log of the amounts.
     return "amount" if "amount" in logged.fields and logged.fields["amount"].required else None
+
+
+def _read_coarse(setting: Setting, series: Series) -> CoarseTail:
+    setting.only("after", "step")
+    if series.source or series.is_deferred:
+        setting.fail("it does not go with 'from', 'net' or an outcome in 'only'")
+    after_us = setting["after"].duration(None, least="1s", most="400d")
+    return CoarseTail(after_us, setting["step"].duration(None, least="1s", most="7d"))
+
+
+def _check_coarse(setting: Setting, window: Window) -> None:
+    """Refuses a window that reaches into a coarse tail, and that would need single events there."""
+    assert window.series.coarse
+    if window.period:
+        setting.fail(f"a calendar's {window.period} does not begin at a step; use a duration")
+    if not window.can_be_coarse:
+        served = (
+            f"with only: good, {', '.join(COARSE_GOOD)}" if window.only_good else ", ".join(COARSE)
+        )
+        setting.fail(
+            f"{window.aggregate} needs single events, so its window and delay must fit in 'after'. "
+            f"A coarse tail serves {served}"
+        )
+    if window.step_us > window.window_us:
+        setting["step"].fail("it is longer than the window")
+    maturity_us = window.series.maturity_us if window.uses_labels else None
+    for name, span_us in (("the delay", window.delay_us), ("label_maturity", maturity_us or 0)):
+        if span_us > window.series.coarse.after_us:
+            setting["after"].fail(f"it must be at least {name}, {format_duration(span_us)}")
 
 
 def _check_combination(
