@@ -85,6 +85,7 @@ class SeriesLogs:
     ) -> None:
         self.cache = cache
         self.feed, self.series = feed, feed.series
+        self.names = [window.name for window in feed.windows]
         self.scanner = kernel.KernelScanner(feed.windows) if kernel.can_scan(feed.windows) else None
         self._keyspace = keyspace
         self._cutoffs_us = cutoffs_us

@@ -18,6 +18,7 @@ from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import LabelMarks
 from riskstream.core.readers.related import DECIDED, Revisions, revisions_in
 from riskstream.core.redis.keyspace import Keyspace
+from riskstream.feature_store import lone
 from riskstream.feature_store.deferred import DeferredWindows
 from riskstream.feature_store.logs import ScriptCall, SeriesLogs, mark, packed_rows, run
 from riskstream.feature_store.reading import SeriesReading, complete
@@ -56,6 +57,8 @@ class OnlineWindows:
         self.deferred = DeferredWindows(keyspace, flow, deferred, self._revisions)
         self.steps = [_step(logs) for logs in self._read + self._fed]
         """The names of the turns that `update` takes."""
+        self._lone = [logs for logs in self._read if lone.suits(logs)]
+        self._not_lone = [logs for logs in self._read if logs not in self._lone]
 
     async def update(self, events: Events, turn: TakeTurn = nullcontext) -> dict[str, Numbers]:
         """Counts the events, unless they have been counted, and returns their windows.
@@ -63,6 +66,8 @@ class OnlineWindows:
         The events' ids must differ. One that is given again gets the windows it got before.
         `turn` is held for each series while they are counted into it. Deferred series are left out.
         """
+        if len(events) == 1:
+            return await self._update_lone(events, turn)
         if len(events) <= _IN_ONE_TRIP:
             return await self._update(events, self._read, self._fed, turn)
         # Apart, so that Redis counts one series while another's reply is on its way.
@@ -81,6 +86,17 @@ class OnlineWindows:
         return await complete(
             self._keyspace, "update", readings, [*zip(calls, replies, strict=True)]
         )
+
+    async def _update_lone(self, event: Events, turn: TakeTurn) -> dict[str, Numbers]:
+        readings = [SeriesReading(logs, event) for logs in self._not_lone]
+        calls = [call for logs in self._lone if (call := lone.lone_call(logs, event))]
+        calls += [call for reading in readings for call in reading.calls]
+        calls += _feeding(self._fed, event)
+        async with turn(self.steps):
+            replies = await run(self._keyspace, "update", calls)
+        answered = [*zip(calls, replies, strict=True)]
+        windows = await lone.lone_windows(self._keyspace, event, self._lone, answered)
+        return windows | await complete(self._keyspace, "update", readings, answered)
 
     async def add(self, events: Events) -> None:
         """Counts the events without reading their windows, and applies what they revise.

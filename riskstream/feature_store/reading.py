@@ -39,7 +39,7 @@ class SeriesReading:
     def results(self) -> dict[str, Numbers]:
         values = self._values[:, :-1].copy()
         self._askers.blank_unknown(values.T)
-        return {window.name: column for window, column in zip(self._windows, values, strict=True)}
+        return dict(zip(self.logs.names, values, strict=True))
 
     def take(self, answered: Answered) -> list[ScriptCall]:
         """Fills in the values that these replies give, and returns the calls for the others."""

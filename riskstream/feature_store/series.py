@@ -104,6 +104,14 @@ def values_of(series: Series, events: Events) -> Numbers:
     return column
 
 
+def lone_value(series: Series, event: Events) -> float:
+    """What `values_of` gives for a single event."""
+    value = event.columns[series.of].item() if series.of else 1.0
+    if series.where and series.where.evaluate(event.columns, 1)[0] != 1:
+        return np.nan
+    return _text_as_number(value) if value is None or isinstance(value, str) else value
+
+
 def as_numbers(column: Column) -> Numbers:
     """A column as a log holds it: text is hashed."""
     if column.dtype != object:

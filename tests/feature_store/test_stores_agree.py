@@ -57,11 +57,11 @@ async def through_redis(address, flow, events, seed, largest_batch, trim=False):
                 store.cutoffs_us.update(dict.fromkeys(store.cutoffs_us, cutoff))
             batch = again + fresh
             windows = await store.update(as_columns(batch))
-            rows = np.column_stack(list(windows.values()))
+            rows = np.column_stack([windows[name] for name in sorted(windows)])
             firsts = [results.setdefault(e.id, row) for e, row in zip(batch, rows, strict=True)]
             np.testing.assert_array_equal(rows, firsts, "a repeat must get its first windows")
         await keyspace.delete_all()
-    return dict(zip(windows, np.array([results[e.id] for e in events]).T, strict=True))
+    return dict(zip(sorted(windows), np.array([results[e.id] for e in events]).T, strict=True))
 
 
 def assert_same(found, expected, tolerance=0.0):
