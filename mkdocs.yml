@@ -106,6 +106,7 @@ nav:
           - operate/triton.md
           - operate/gpu.md
           - operate/capacity.md
+          - operate/redis-cluster.md
       - Keep it running:
           - operate/monitoring.md
           - operate/alerts.md
