@@ -37,7 +37,8 @@ end
 local function fold(tree, top, added)
   local swept = time_field(tree, 'swept')
   for _, row in ipairs(added) do
-    if row.slots and row.arrival >= 0 then swept = math.min(swept, row.time) end
+    -- An arrival of 0 is that of an event just taken out of a fold, and a mark's is below it.
+    if row.arrival > 0 then swept = math.min(swept, row.time) end
   end
   local sweep = { from = swept, after = swept, leaves = 0, rows = {} }
   top = take_leaves(tree, top, sweep)

@@ -26,7 +26,7 @@ local function slots_of(row)
 end
 
 -- Adds a piece's rows to `rows`, and returns the arrival that follows theirs.
-local function decode_piece(piece, arrival, rows)
+local function decode_piece(piece, arrival, rows, keeps_slots)
   for at = SIZE + 1, #piece - STAMP, SLOT do
     local id, low, top, value = unpack_row(SLOT_FORMAT, piece, at)
     local time, kind, size = low + top % 16 * HIGH, floor(top / 16), SLOT
@@ -37,19 +37,33 @@ local function decode_piece(piece, arrival, rows)
         value = kind == WHOLE and value % HIGH or kind == MILLIONTHS and value / BASE or 0 / 0
       end
       local own = kind >= MARK and MARK - 1 - kind or arrival
-      local bytes, slots = pack('<c8ddd', id, time, value, own), sub(piece, at, at + size - 1)
-      rows[#rows + 1] = { id = id, time = time, value = value, arrival = own, bytes = bytes, slots = slots }
+      local row = { id = id, time = time, value = value, arrival = own, bytes = pack('<c8ddd', id, time, value, own) }
+      if keeps_slots then row.slots = sub(piece, at, at + size - 1) end
+      rows[#rows + 1] = row
     end
     if kind ~= HEADER then arrival = arrival + 1 end
   end
   return arrival
 end
 
--- A tail's rows, and the arrival that follows theirs.
-local function decode_tail(pieces, arrival)
+-- A tail's rows, and the arrival that follows theirs. Those bound for a tree need no slots again.
+local function decode_tail(pieces, arrival, has_tree)
   local rows = {}
-  for _, piece in ipairs(pieces) do arrival = decode_piece(piece, arrival, rows) end
+  for _, piece in ipairs(pieces) do arrival = decode_piece(piece, arrival, rows, not has_tree) end
   return rows, arrival
+end
+
+-- The times of a piece's events, and the 16 bytes that each would begin with in a tree.
+local function times_and_names(piece)
+  local times, names = {}, {}
+  for at = SIZE + 1, #piece - STAMP, SLOT do
+    local id, low, top = unpack_row('<c8I6B', piece, at)
+    if top < REST * 16 then
+      local time = low + top % 16 * HIGH
+      times[#times + 1], names[#names + 1] = time, pack('<c8d', id, time)
+    end
+  end
+  return times, names
 end
 
 -- Each event's marks come straight after it, so that they expire together.

@@ -199,16 +199,17 @@ end
 
 -- What `read_tree` gives for these rows, and which of them the tree has already, by their place.
 -- A fold cannot tell, so a row among its events is taken for one of them.
-local function look_up(tree, rows, spans, is_folded)
-  local times, counted, repeated = {}, {}, nil
-  for n, row in ipairs(rows) do times[n] = row.time end
+local function look_up(tree, times, names, spans, is_folded)
+  local counted, repeated = {}, nil
+  for n = 1, is_folded and #times or 0 do counted[n] = is_folded(times[n]) end
   table.sort(times)
   local leaves, summaries = read_tree(tree, times, spans)
-  for n, row in ipairs(rows) do
-    local found = find(leaves, sub(row.bytes, 1, 16), 1, true)
-    counted[n] = found ~= nil or (is_folded and is_folded(row.time))
-    if found then repeated = math.min(repeated or math.huge, (unpack_row('<d', leaves, found + 24))) end
+  for n = 1, #names do
+    local found = find(leaves, names[n], 1, true)
+    if found then
+      counted[n], repeated = true, math.min(repeated or math.huge, (unpack_row('<d', leaves, found + 24)))
+    end
   end
-  if repeated then leaves, summaries = read_tree(tree, times, spans, repeated) end
+  if repeated and job.read then leaves, summaries = read_tree(tree, times, spans, repeated) end
   return leaves, summaries, counted
 end

@@ -35,9 +35,10 @@ local function add(key, place, given, trees)
   local pieces, has_tree, first_arrival = open(key)
   local counted
   if has_tree then
-    local tree, rows, spans = key .. ':tree', decode_tail({ given }, 0), job.spans[tostring(place - 1)]
+    local tree, spans = key .. ':tree', job.spans[tostring(place - 1)] or NONE
+    local times, names = times_and_names(given)
     local leaves, summaries
-    leaves, summaries, counted = look_up(tree, rows, spans or NONE, job.step and folded_times(tree))
+    leaves, summaries, counted = look_up(tree, times, names, spans, job.step and folded_times(tree))
     trees[#trees + 1] = job.read and { place - 1, leaves, summaries } or nil
   end
   if job.name == 'peek' then return table.concat(pieces) end
@@ -54,7 +55,7 @@ local function add(key, place, given, trees)
   local runs, is_trimmed
   if #pieces > MAX_PIECES then runs, is_trimmed = unexpired(pieces) end
   if #tail > TAIL_BYTES or (is_trimmed and has_tree) then
-    local rows, next_arrival = decode_tail(pieces, first_arrival)
+    local rows, next_arrival = decode_tail(pieces, first_arrival, has_tree)
     rewrite(key, rows, has_tree, next_arrival)
     if not has_tree then trees[#trees + 1] = { place - 1, '', NONE } end
     return tail
@@ -92,7 +93,7 @@ local function mark()
   for place, key in ipairs(KEYS) do
     local pieces, has_tree, first_arrival = open(key)
     if pieces[1] then
-      local rows, next_arrival = decode_tail(pieces, first_arrival)
+      local rows, next_arrival = decode_tail(pieces, first_arrival, has_tree)
       local marks = ARGV[#ARGV - #KEYS + place]
       if has_tree and job.step then unfold(key .. ':tree', rows, decode(marks, 1, {})) end
       rewrite(key, decode(marks, 1, rows), has_tree, next_arrival)
