@@ -15,17 +15,14 @@ from hashlib import sha1
 from pathlib import Path
 from typing import Any, Literal, cast
 
-import hiredis
 from redis.asyncio import RedisCluster
-from redis.asyncio.connection import AbstractConnection
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError
 
 from riskstream.core.errors import InputError, ServiceError
 from riskstream.core.privacy import without_password
 from riskstream.core.redis.connection import (
-    TIMEOUT_S,
     Client,
     RedisRefusedError,
     Sentinels,
@@ -40,16 +37,16 @@ from riskstream.core.redis.layout_record import (
     layout_in_force,
     require_layout,
 )
+from riskstream.core.redis.wire import Command as Command
+from riskstream.core.redis.wire import WirePool
 
 log = logging.getLogger(__name__)
 CHECK_LAYOUT_EVERY_S = 2.0
 _FOLLOW_EVERY_S = 0.5
 _INFO = ("INFO", "server")
 _RUN_ID = re.compile(rb"run_id:(\w+)")
-_pack: Any = hiredis.pack_command
 ScriptCall = tuple[Sequence[bytes], Sequence[bytes | int]]
 """A script's keys and arguments."""
-Command = tuple[str | bytes | int, ...]
 LayoutCheck = Literal["record", "compare", "none"]
 """Whether to compare a layout with the one in force, and also to record it if there is none."""
 
@@ -76,14 +73,22 @@ class Keyspace:
         tags: int = FIRST_TAGS,
         check: LayoutCheck = "record",
     ) -> None:
-        self._client, self._address = client, address
+        self._address = address
         self.project, self.layout, self._check = project, Layout(tags), check
         self._home = f"rs1:{project}:{{{self.layout.tags[0]}}}:"
         self._prefix = f"rs1:{project}:"
         self._url = ""
         self._is_cluster = True
         """Assumed until a server has answered, since a cluster's calls suit any server."""
-        self._idle: list[AbstractConnection] = []
+        self._wires: WirePool | None = None
+        """Those of the client, unless that is a cluster's."""
+        self._use(client)
+
+    def _use(self, client: Client | None) -> None:
+        self._client = client
+        self._wires = (
+            None if client is None or isinstance(client, RedisCluster) else WirePool(client)
+        )
 
     @property
     def address(self) -> str:
@@ -157,12 +162,13 @@ class Keyspace:
         """Runs commands of one key each. Each reply comes with its server's run id, read after it.
 
         A server has a new run id after each start. Scripts cannot read it: hosted Redis forbids
-        INFO there.
+        INFO there. It is read each time, as a proxy can keep a connection open across a failover.
         """
         with redis_errors(self._address):
-            client = await self.connected()
-            if not isinstance(client, RedisCluster):
-                *replies, info = _raise_if_error(await self._exchange((), [*commands, _INFO]))
+            client: Any = await self.connected()
+            if self._wires:
+                replies = await self._exchange((), [*commands, _INFO], may_wait=True)
+                *replies, info = _raise_if_error(replies)
                 return [(reply, _run_id(info)) for reply in replies]
             replies = _raise_if_error(await self._exchange((), commands))
             nodes: list[Any] = [client.get_node_from_key(cast(str, own[1])) for own in commands]
@@ -172,10 +178,12 @@ class Keyspace:
             run_ids = dict(zip(by_name, ids, strict=True))
             return [(reply, run_ids[own.name]) for reply, own in zip(replies, nodes, strict=True)]
 
-    async def _exchange(self, first: Sequence[Command], calls: Sequence[Command]) -> list[Any]:
+    async def _exchange(
+        self, first: Sequence[Command], calls: Sequence[Command], may_wait: bool = False
+    ) -> list[Any]:
         """The replies to the calls. An error reply is returned as its exception, and not raised."""
         client = self._client or await self.connected()
-        if isinstance(client, RedisCluster):
+        if not self._wires:
             execute: Any = client.execute_command
             for command in first:
                 await execute(*command)
@@ -187,47 +195,17 @@ class Keyspace:
         if not calls:
             return []
         try:
-            replies = await self._round_trip(client, [*first, *calls])
+            replies = await self._wires.round_trip([*first, *calls], may_wait)
         except (RedisConnectionError, ReadOnlyError) as error:
             # An idle connection may have been closed long ago, or lead to a former primary.
             if isinstance(error, ReadOnlyError):
                 await self._disconnect(client)
-            replies = await self._round_trip(await self.connected(), [*first, *calls], True)
+            await self.connected()
+            if not self._wires:  # The address now leads to a cluster.
+                raise
+            replies = await self._wires.round_trip([*first, *calls], is_retry=True)
         _raise_if_error(replies[: len(first)])
         return replies[len(first) :]
-
-    async def _round_trip(
-        self, client: Client, commands: Sequence[Command], is_retry: bool = False
-    ) -> list[Any]:
-        """Sends the commands in one write on a bare connection, and reads their replies.
-
-        The client's own pipeline costs more CPU than a small batch does.
-        """
-        if self._idle and not is_retry:
-            connection = self._idle.pop()
-        else:
-            connection = cast(Any, client).connection_pool.make_connection()
-            connection.socket_timeout = None  # One limit, below, serves all the replies.
-        replies: list[Any] = []
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                packed = list(map(_pack, commands))
-                await connection.send_packed_command(packed, check_health=False)
-                for _ in commands:
-                    try:
-                        replies.append(await connection.read_response())
-                    except ReadOnlyError:
-                        raise
-                    except ResponseError as error:
-                        replies.append(error)
-        except BaseException:
-            await connection.disconnect(nowait=True)  # Or its replies would go to the next caller.
-            raise
-        if client is self._client:
-            self._idle.append(connection)
-        else:
-            await connection.disconnect(nowait=True)
-        return replies
 
     async def command(self, *words: str | bytes | int) -> Any:
         with redis_errors(self._address):
@@ -260,8 +238,9 @@ class Keyspace:
         if self._client:  # Another task was quicker.
             await client.aclose()
             return await self.connect()
-        self._client, self._url = client, url
-        self._is_cluster = isinstance(client, RedisCluster)
+        self._use(client)
+        self._url = url
+        self._is_cluster = not self._wires
         return client
 
     async def connected(self) -> Client:
@@ -311,10 +290,9 @@ class Keyspace:
     async def _disconnect(self, client: Client) -> None:
         """Closes the client's connections, so that the next call looks the address up again."""
         if client is self._client:
-            self._client = None
-            idle, self._idle = self._idle, []
-            for connection in idle:
-                await connection.disconnect(nowait=True)
+            if self._wires:
+                self._wires.close()
+            self._use(None)
             await client.aclose()
 
     async def close(self) -> None:

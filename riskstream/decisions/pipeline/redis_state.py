@@ -111,13 +111,13 @@ class RedisState:
         if not self._is_counted:
             return {}, np.ones(len(events), bool)
 
-        async def update() -> tuple[dict[str, Numbers], bool]:
-            updating = self.windows.update(events, sequencer.in_order)
-            return await asyncio.gather(updating, self._data_loss.is_whole())
+        async def update() -> tuple[bool, dict[str, Numbers]]:
+            checking = self._data_loss.is_whole()  # First, so that it shares the update's write.
+            return await asyncio.gather(checking, self.windows.update(events, sequencer.in_order))
 
         has_caught_up = not self.unrecorded
         if found := await self.call(access, update):
-            windows, is_whole = found
+            is_whole, windows = found
             if not is_whole:
                 IMPAIRMENTS.report("redis_data_lost", "", _DATA_LOST, for_s=10)
         else:
