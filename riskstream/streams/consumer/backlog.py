@@ -52,7 +52,7 @@ class Backlog:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._records: dict[int, list[Any]] = defaultdict(list)
-        self._bytes: Counter[int] = Counter()
+        self._bytes = defaultdict[int, int](int)
         self._fetched: Offsets = {}
         self._ends: Offsets = {}
         self._handed: Offsets = {}
@@ -62,11 +62,12 @@ class Backlog:
 
     def add(self, partition: int, records: list[Any], position: int, end: int | None) -> None:
         """Adds a fetch. `position` can lie past the records, after aborted ones and markers."""
-        self._records[partition] += records
-        size = sum(map(_size, records))
-        self._bytes[partition] += size
-        self._added_bytes += size
-        self._added += len(records)
+        if records:
+            self._records[partition] += records
+            size = sum(map(_size, records))
+            self._bytes[partition] += size
+            self._added_bytes += size
+            self._added += len(records)
         self._fetched[partition] = position
         if end is not None:
             self._ends[partition] = end
@@ -101,7 +102,7 @@ class Backlog:
     def take(self) -> RecordBatch | None:
         """The next batch, or None: the oldest records, so that no partition runs ahead."""
         waiting = [records for records in self._records.values() if records]
-        is_heavy = self._bytes.total() > _BATCH_BYTES
+        is_heavy = sum(self._bytes.values()) > _BATCH_BYTES
         if sum(map(len, waiting)) <= self._batch_size and not is_heavy:
             taken = [record for records in waiting for record in records]
         else:

@@ -2,7 +2,7 @@
 
 Faust's own ways of reading acknowledge an event whatever the agent did with it, and cost more
 per event than deciding it. Here Faust keeps group membership, rebalancing and the supervision
-of agents. Only this module and `fetch_thread` touch private parts of Faust, mode and aiokafka.
+of agents. Only this package touches private parts of Faust, mode and aiokafka.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import faust
@@ -24,6 +25,7 @@ from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.runtime.pacing import Backoff, Throttle
 from riskstream.streams.consumer.backlog import Backlog, Membership, Offsets, RecordBatch
 from riskstream.streams.consumer.fetch_thread import FetchThread, OffsetReset, StartOffsets
+from riskstream.streams.consumer.fetcher import Fetcher
 from riskstream.streams.consumer.progress import ConsumerProgress, Stall
 from riskstream.streams.faust_login import faust_credentials
 from riskstream.streams.partitions import CHECK_EVERY_S
@@ -79,6 +81,7 @@ class BatchConsumer(driver.Consumer):
         self._finished: Offsets = {}
         self._committed: Offsets = {}
         self._is_draining = False
+        self._is_prompt = True
         self._warnings = Throttle()
 
     def _new_consumer_thread(self) -> FetchThread:
@@ -86,7 +89,7 @@ class BatchConsumer(driver.Consumer):
 
     def fetch_at_leisure(self) -> None:
         """Lets records gather at the broker for up to 200 ms, which costs less CPU."""
-        self._thread.is_prompt = False
+        self._is_prompt = False
 
     def leave_offsets_to_transactions(self, start_offsets: StartOffsets) -> None:
         """Stops committing offsets, and starts each assignment where `start_offsets` says."""
@@ -175,13 +178,19 @@ class BatchConsumer(driver.Consumer):
         except self.consumer_stopped_errors:
             if not self.app.should_stop:
                 raise
+        finally:
+            self._records.disconnect()
+
+    @cached_property
+    def _records(self) -> Fetcher:
+        return Fetcher(self._thread, self.topic, self._is_prompt)
 
     async def _fetch(self) -> None:
-        low = {TopicPartition(self.topic, n) for n in self.partitions if self.backlog.is_low(n)}
+        low = {n for n in self.partitions if self.backlog.is_low(n)}
         if self.backlog and not low and not self._is_void:
             return
-        timeout_s = 0 if self.backlog else 0.25
-        membership, parts = await self._thread.fetch(low, timeout_s)
+        timeout_s = 0 if self.backlog else 0.3
+        membership, parts = await self._records.fetch(low, timeout_s)
         if self._membership and self._membership.failure:
             raise self._membership.failure
         # A new assignment starts from the committed offsets. That is the only time at which
@@ -200,7 +209,7 @@ class BatchConsumer(driver.Consumer):
         for part in parts:
             self.backlog.add(part.partition, part.records, part.position, part.end)
             is_low = self.backlog.is_low(part.partition)
-            self._progress.fetched(part.partition, part.answered_ms, is_low, now)
+            self._progress.fetched(part.partition, part.answers, is_low, now)
 
     async def _hand_over(self) -> None:
         """Offers the next batch to the agent, and retries it with back-off until it is handled."""
@@ -363,7 +372,6 @@ def batch_app(address: str, group: str) -> tuple[faust.App, BatchConsumer]:
         broker_rebalance_timeout=30,
         broker_request_timeout=40,
         consumer_auto_offset_reset="earliest",
-        consumer_max_fetch_size=256 * 1024,  # Per partition. A larger message still comes whole.
         consumer_metadata_max_age_ms=CHECK_EVERY_S * 1000,  # To find added partitions.
         stream_recovery_delay=0,
         table_standby_replicas=0,

@@ -1,4 +1,4 @@
-"""The thread in which Faust runs aiokafka, whose private parts are touched only here."""
+"""The thread in which Faust runs aiokafka, which keeps the group and says what to fetch."""
 
 import asyncio
 import logging
@@ -12,32 +12,21 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from aiokafka.conn import AIOKafkaConnection, CloseReason
-from aiokafka.errors import KafkaError, RequestTimedOutError
+from aiokafka.conn import AIOKafkaConnection, CloseReason, create_conn
+from aiokafka.errors import KafkaError, RequestTimedOutError, StaleMetadata
 from aiokafka.structs import OffsetAndMetadata, TopicPartition
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from riskstream.streams.consumer.backlog import Membership, Offsets
 
-_FETCH_WAIT_MS = 15
-"""A fetch for idle partitions holds up the next one for busy partitions by at most this."""
-_LEISURE_MS, _LEISURE_BYTES = 200, 128 * 1024
-_FEW = 200
 _COMMIT_TIMEOUT_S = 3
+_CONNECTION_SETTINGS = (
+    *("client_id", "request_timeout_ms", "ssl_context", "security_protocol"),
+    *("sasl_mechanism", "sasl_plain_username", "sasl_plain_password"),
+    *("sasl_kerberos_service_name", "sasl_kerberos_domain_name", "sasl_oauth_token_provider"),
+)
 StartOffsets = Callable[[Sequence[int]], Future[Offsets | None]]
-
-
-@dataclass(frozen=True)
-class FetchedPartition:
-    """What one fetch brought for a partition, where that leaves it, and where it ends."""
-
-    partition: int
-    records: list[Any]
-    position: int
-    end: int | None
-    answered_ms: int | None
-    """Changes with every answer from the partition's leader, also an empty one."""
 
 
 @dataclass(frozen=True)
@@ -83,29 +72,25 @@ class _DaemonThread(WorkerThread):
 
 
 class FetchThread(driver.AIOKafkaConsumerThread):
-    """Faust's aiokafka thread, changed to return whole fetches with their group membership."""
+    """Faust's aiokafka thread, changed to leave the fetching of records to a `Fetcher`."""
 
     Worker = _DaemonThread
     logger = logging.getLogger("faust")
     start_offsets: StartOffsets | None = None
-    is_prompt = True
     heartbeat_at = 0.0
     """When the group's coordinator last answered, on the monotonic clock."""
     _assignment: Any = None
-    _paused: Sequence[Any] = ()
     _membership: Membership | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.resets: deque[OffsetReset] = deque()
-        """Each is added before a fetch returns anything that follows it."""
+        """Each is added before `locate` gives the position that follows it."""
         self._watched: WeakSet[Any] = WeakSet()
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
-        consumer._fetch_max_wait_ms = _FETCH_WAIT_MS if self.is_prompt else _LEISURE_MS
-        consumer._fetch_min_bytes = 1 if self.is_prompt else _LEISURE_BYTES
         return consumer
 
     async def on_start(self) -> None:
@@ -132,6 +117,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             for tp in partitions:
                 if (state := assignment.state_value(tp)) not in self._watched:
                     self._watched.add(state)
+                    state.pause()  # aiokafka still finds its position, and fetches nothing.
                     self._watch_partition(tp.partition, state)
             return await update_positions(assignment, node, partitions)
 
@@ -172,31 +158,37 @@ class FetchThread(driver.AIOKafkaConsumerThread):
             async with asyncio.timeout(3):
                 await super().on_thread_stop()
 
-    async def fetch(
-        self, partitions: set[TopicPartition], timeout_s: float
-    ) -> tuple[Membership | None, list[FetchedPartition]]:
-        """The membership that is in force, and what has arrived for its partitions."""
-        # Past Faust's own queue of calls, which costs as much as the fetch.
-        work = asyncio.run_coroutine_threadsafe(
-            self._fetch(partitions, timeout_s), self.thread_loop
-        )
+    def is_in_force(self) -> bool:
+        """Whether the last membership that `locate` gave still holds. Ask before each fetch."""
+        state = self._ensure_consumer()._subscription
+        with state.fetch_context():  # A member that fetches nothing would leave its group.
+            if not self._membership or self._membership.is_void or state.reassignment_in_progress:
+                return False
+            return state.subscription.assignment is self._assignment
+
+    async def locate(self, lost: Offsets) -> tuple[Membership | None, Offsets]:
+        """The membership, after any rebalance, and where to start those partitions that know.
+
+        `lost` are positions that a leader did not have. Those partitions are reset.
+        """
+        # Past Faust's own queue of calls, where it could wait behind a commit.
+        work = asyncio.run_coroutine_threadsafe(self._locate(lost), self.thread_loop)
         return await asyncio.wrap_future(work)
 
-    async def _fetch(
-        self, partitions: set[TopicPartition], timeout_s: float
-    ) -> tuple[Membership | None, list[FetchedPartition]]:
+    async def _locate(self, lost: Offsets) -> tuple[Membership | None, Offsets]:
         consumer = self._ensure_consumer()
         state, coordinator = consumer._subscription, consumer._coordinator
+        self._reset(lost)
         held = self._membership
         if held and held.is_void and not held.failure and not state.reassignment_in_progress:  # noqa: SIM102
             if state.subscription.assignment is self._assignment:
                 coordinator.request_rejoin()
-        self._resume()
         with state.fetch_context():
-            records = await consumer._fetcher.fetched_records(partitions, timeout_s)
-        # Nothing is awaited from here on, so the records and the positions belong together.
+            if state.reassignment_in_progress:
+                await state.wait_for_assignment()
+        # Nothing is awaited from here on, so the membership and the positions belong together.
         if (assignment := state.subscription.assignment) is None:
-            return None, []
+            return None, {}
         if assignment is not self._assignment:
             self._assignment = assignment
             self.heartbeat_at = time.monotonic()
@@ -207,22 +199,35 @@ class FetchThread(driver.AIOKafkaConsumerThread):
                 # The generation may then be the next one's, or -1, which the broker never fences.
                 is_void=state.reassignment_in_progress or coordinator.generation < 0,
             )
-        if self.is_prompt and 0 < sum(map(len, records.values())) < _FEW:
-            # Fetched ahead, the next records would be those that came first, and the ones
-            # after them would wait for two batches instead of one.
-            self._paused = [assignment.state_value(tp) for tp in assignment.tps]
-            for partition in self._paused:
-                partition.pause()
-        return self._membership, [
-            FetchedPartition(tp.partition, records.get(tp, []), at.position, at.lso, at.timestamp)
+        return self._membership, {
+            tp.partition: at.position
             for tp in assignment.tps
             if (at := assignment.state_value(tp)).has_valid_position
-        ]
+        }
 
-    def _resume(self) -> None:
-        for partition in self._paused:
-            partition.resume()
-        self._paused = ()
+    def _reset(self, lost: Offsets) -> None:
+        fetcher = self._ensure_consumer()._fetcher
+        for tp in self._assignment.tps if lost else ():
+            if tp.partition in lost:
+                at = self._assignment.state_value(tp)
+                at.consumed_to(lost[tp.partition])
+                at.await_reset(fetcher._default_reset_strategy)
+                fetcher._notify(fetcher._wait_consume_future)
+
+    def leader_of(self, tp: TopicPartition) -> int | None:
+        leader: int | None = self._ensure_consumer()._client.cluster.leader_for_partition(tp)
+        return None if leader == -1 else leader
+
+    def refresh_metadata(self) -> None:
+        self.thread_loop.call_soon_threadsafe(self._ensure_consumer()._client.force_metadata_update)
+
+    async def connect(self, node: int) -> Any:
+        """A new connection to a broker, on the caller's event loop, with the consumer's login."""
+        client = self._ensure_consumer()._client
+        if (broker := client.cluster.broker_metadata(node)) is None:
+            raise StaleMetadata(f"broker {node} is not known")
+        settings = {name: getattr(client, f"_{name}") for name in _CONNECTION_SETTINGS}
+        return await create_conn(broker.host, broker.port, **settings)
 
     async def commit_offsets(self, offsets: dict[TopicPartition, int]) -> None:
         try:  # aiokafka would retry for as long as the broker is away.

@@ -25,18 +25,18 @@ class ConsumerProgress:
     failure: str | None = None
     is_full: bool = False
     _last: Stall | None = None
-    _answers: dict[int, tuple[int | None, float]] = field(default_factory=dict)
+    _answers: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     def joined(self, partitions: list[int], now: float) -> None:
         self.joining_since, self.failure, self.is_full = None, None, False
-        self._answers = dict.fromkeys(partitions, (None, now))
+        self._answers = dict.fromkeys(partitions, (0, now))
 
-    def fetched(self, partition: int, answered_ms: int | None, is_wanted: bool, now: float) -> None:
+    def fetched(self, partition: int, answers: int, is_wanted: bool, now: float) -> None:
         """Notes a fetch. A partition that is wanted and whose leader has not answered
         stays silent.
         """
-        if not is_wanted or answered_ms != self._answers[partition][0]:
-            self._answers[partition] = answered_ms, now
+        if not is_wanted or answers != self._answers[partition][0]:
+            self._answers[partition] = answers, now
 
     def stall(
         self, now: float, heartbeat_at: float, unacknowledged_since: float | None
