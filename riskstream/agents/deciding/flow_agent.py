@@ -68,13 +68,13 @@ class FlowAgent(BatchAgent):
         pipeline = self._pipeline
         async with pipeline.in_use, aclosing(overlapped(messages, pipeline.process)) as batches:
             async for output in batches:
-                counts += output.counts
-                METER.count(self.flow, "kafka", output.batch_metrics, output.counts["skipped"])
-                METER.count_dead_letters(self.flow, (r.fault for r in output.rejections))
                 if self._transactions:
                     outputs += output.outputs
                 else:
                     receipts += await self._publish(output)
+                counts += output.counts
+                METER.count(self.flow, "kafka", output.batch_metrics, output.counts["skipped"])
+                METER.count_dead_letters(self.flow, (r.fault for r in output.rejections))
         self.counts += counts
         self._counted = self.consumer.current.offsets
         await pipeline.report_counted(self._counted)
@@ -89,7 +89,9 @@ class FlowAgent(BatchAgent):
         """
         audits = [record for record in output.outputs if record[0] == self._audit_topic]
         others = [record for record in output.outputs if record[0] != self._audit_topic]
-        receipt = await self._publisher.publish(others, self._dead_letters, output.outputs)
+        receipt = await self._publisher.publish(
+            others, self._dead_letters, output.outputs, is_urgent=True
+        )
         return [receipt, self._audits.add(audits, at_once=not output.is_recorded)]
 
     def note_gap(self, partition: int) -> None:

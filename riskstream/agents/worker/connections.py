@@ -51,7 +51,7 @@ async def connect(project: Project, role: ProcessRole, resources: AsyncExitStack
     await card_key.require()
     create_topics(kafka, project)
     # The API's callers wait until the broker has their records.
-    publisher = Publisher(kafka, role == "api")
+    publisher = Publisher(kafka, is_awaited=role == "api", is_prompt=role != "archiver")
     resources.callback(publisher.close)
     startup = RedisStartup(project, kafka, keyspace)
     with suppress(ServiceError):  # A periodic task tries again.

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,9 @@ PRODUCER_SETTINGS = {
 }
 ONE_BY_ONE = {"batch.num.messages": 1}
 """Settings that find which record is too large, as the broker refuses a whole request."""
+_AT_ONCE = {"linger.ms": 0, "queue.buffering.max.kbytes": 4 * 1024}
+_FEW = 16
+"""More records than this are worth the wait that lets them share requests."""
 
 
 def new_producer(address: str, settings: Mapping[str, Any] | None = None) -> Producer:
@@ -98,12 +102,19 @@ class _AsyncProducer:
 class Publisher:
     """Publishes records from async code, and gives a receipt that ends when the broker has them."""
 
-    def __init__(self, address: str, is_awaited: bool = False) -> None:
-        """`is_awaited` spends more CPU to learn sooner that the broker has the records."""
+    def __init__(self, address: str, is_awaited: bool = False, is_prompt: bool = False) -> None:
+        """`is_awaited` spends more CPU to learn sooner that the broker has the records.
+
+        `is_prompt` adds a second producer, which sends a few urgent records without lingering.
+        """
         self._address = address
         self._shortener = Shortener(address)
-        eager = {"linger.ms": 0.5}, _AWAITED_POLL_S
-        self._producer = _AsyncProducer(address, *eager) if is_awaited else _AsyncProducer(address)
+        poll_s = _AWAITED_POLL_S if is_awaited else _POLL_S
+        self._producer = _AsyncProducer(address, {"linger.ms": 0.5} if is_awaited else {}, poll_s)
+        self._at_once = _AsyncProducer(address, _AT_ONCE, poll_s) if is_prompt else self._producer
+        self._urgent = self._at_once
+        """The one that has the urgent records which are under way."""
+        self._urgent_answers: deque[asyncio.Future[list[Output]]] = deque()
         self._one_by_one: _AsyncProducer | None = None
 
     async def publish(
@@ -111,14 +122,31 @@ class Publisher:
         outputs: Sequence[Output],
         dead_letters: str | None = None,
         batch: Sequence[Output] = (),
+        is_urgent: bool = False,
     ) -> asyncio.Future[None]:
         """Queues the records. The future ends when the broker has acknowledged all of them.
 
         One that is too large is shortened, and reported on the topic `dead_letters`. Its
-        source is looked for in `batch`, if the records are part of one.
+        source is looked for in `batch`, if the records are part of one. Urgent records keep their
+        order among themselves, and may overtake the others.
         """
-        answer = await self._producer.send(outputs)
+        producer = self._urgent_producer(len(outputs)) if is_urgent else self._producer
+        answer = await producer.send(outputs)
+        if is_urgent:
+            self._urgent_answers.append(answer)
         return asyncio.create_task(self._resend_refused(answer, batch or outputs, dead_letters))
+
+    def _urgent_producer(self, count: int) -> _AsyncProducer:
+        """The producer for this many urgent records. It changes only when none is under way."""
+        wanted = self._at_once if count <= _FEW else self._producer
+        if wanted is not self._urgent:
+            self._urgent.producer.poll(0)
+        answers = self._urgent_answers
+        while answers and answers[0].done():
+            answers.popleft()
+        if not answers:
+            self._urgent = wanted
+        return self._urgent
 
     async def _resend_refused(
         self,
@@ -140,7 +168,7 @@ class Publisher:
 
     def close(self) -> None:
         """Drops what is still unsent. Its offsets were not committed, so it will come again."""
-        for own in filter(None, (self._producer, self._one_by_one)):
+        for own in filter(None, (self._producer, self._at_once, self._one_by_one)):
             own.producer.purge()
 
 

@@ -43,7 +43,9 @@ class AckedPublisher:
         self.check()
         try:
             async with asyncio.timeout(PUBLISH_TIMEOUT_S):
-                receipt = await self.publisher.publish(outputs, self.dead_letter_topic)
+                receipt = await self.publisher.publish(
+                    outputs, self.dead_letter_topic, is_urgent=True
+                )
                 self._unanswered[receipt] = time.monotonic()
                 receipt.add_done_callback(self._settle)
                 await asyncio.shield(receipt)
