@@ -21,6 +21,7 @@ from riskstream.web.http.bodies import read_body
 from riskstream.web.http.context import KEY_HOLDERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError, overloaded
 from riskstream.web.http.quotas import Quotas
+from riskstream.web.http.shedding import SHEDDER, Shedder
 
 log = logging.getLogger(__name__)
 MAX_FORM_BYTES, _MAX_ANONYMOUS_FORM_BYTES = 2 << 20, 4096
@@ -31,7 +32,8 @@ _ANY_PATH = "/{anything:(?s:.*)}"
 def application(server: ServerContext, routes: Iterable[Route]) -> web.Application:
     """The aiohttp application. Unknown paths and wrong methods pass through the guard too."""
     app = web.Application()
-    guard = _Guard(server, Quotas(server.keyspace))
+    app[SHEDDER] = Shedder(server.auth)
+    guard = _Guard(server, Quotas(server.keyspace), app[SHEDDER])
     methods: dict[str, list[str]] = {}
     for route in routes:
         app.router.add_route(route.method, route.path, guard.of(route), expect_handler=_wait)
@@ -61,6 +63,7 @@ class _Guard:
 
     server: ServerContext
     quotas: Quotas
+    shedder: Shedder
 
     def of(self, route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:
@@ -81,7 +84,8 @@ class _Guard:
 
         async def measure(request: web.Request) -> web.Response:
             began = time.monotonic()
-            response = overloaded() if self._is_full(route, request) else await handle(request)
+            is_shed = self.shedder.sheds(route, pattern, request)
+            response = overloaded() if is_shed else await handle(request)
             HTTP_REQUESTS[pattern, str(response.status)] += 1
             HTTP_SECONDS.observe((pattern,), time.monotonic() - began)
             return response
@@ -92,13 +96,6 @@ class _Guard:
             for status in ("429", "500", "503"):
                 HTTP_REQUESTS[pattern, status] += 0
         return measure
-
-    def _is_full(self, route: Route, request: web.Request) -> bool:
-        """Whether to shed a request of a known caller, before spending anything on it."""
-        if not route.is_full or not request.content.is_eof():
-            return False
-        key = self.server.auth.known(request.headers.get("Authorization", "")[len("Bearer ") :])
-        return key is not None and key.role in route.roles and route.is_full(request, key)
 
     async def _admit(self, ctx: RequestContext, route: Route, is_page: bool) -> None:
         """Finds the caller, checks the role and takes from the quota, or raises 401, 403 or 429."""

@@ -5,8 +5,6 @@ import ipaddress
 import logging
 from contextlib import AsyncExitStack, suppress
 
-from aiohttp import web
-
 from riskstream.agents.periodic import repeat, stop_on_signal
 from riskstream.agents.worker.assembly import connect_flows
 from riskstream.agents.worker.footprint import calm_garbage_collector
@@ -18,6 +16,7 @@ from riskstream.web.console.pages import PAGES
 from riskstream.web.guard import application
 from riskstream.web.http.context import Route, ServerContext
 from riskstream.web.http.publisher import PUBLISH_TIMEOUT_S
+from riskstream.web.http.shedding import SheddingRunner
 from riskstream.web.keys import KeyStore
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ async def run_server(project: Project, host: str, port: int) -> None:
         server, routes = await open_server(project, resources)
         for task in server.flows.periodic_tasks:
             resources.callback(asyncio.create_task(repeat(task)).cancel)
-        runner = web.AppRunner(
+        runner = SheddingRunner(
             application(server, routes),
             access_log=None,  # Paths hold users' ids.
             auto_decompress=False,

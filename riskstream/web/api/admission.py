@@ -26,11 +26,15 @@ class ConcurrencyLimiter:
         self._total = 0
         self._has_refused = False
 
-    def refuses(self, caller: str) -> bool:
-        """Whether the caller must be refused. One with less than an equal share always gets in."""
-        if self._total < self.limit:
+    def refuses(self, caller: str, coming: int = 0) -> bool:
+        """Whether the caller must be refused. One with less than an equal share always gets in.
+
+        `coming` of its requests are about to take their places.
+        """
+        if self._total + coming < self.limit:
             return False
-        if self._held[caller] < self.limit / (len(self._held) + (caller not in self._held)):
+        share = self.limit / (len(self._held) + (caller not in self._held))
+        if self._held[caller] + coming < share:
             return False
         self._has_refused = True
         return True

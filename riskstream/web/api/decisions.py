@@ -1,6 +1,7 @@
 """The routes that decide an event and that look a decision up."""
 
 import asyncio
+from collections.abc import Mapping
 
 import msgspec
 from aiohttp import web
@@ -35,9 +36,9 @@ def routes(server: ServerContext) -> list[Route]:
         decision = await batcher_of(flow).decide(flow, ctx.key.id, body, headers)
         return web.Response(body=decision, content_type="application/json")
 
-    def is_full(request: web.Request, key: ApiKey) -> bool:
-        batcher = batchers.get(request.match_info["flow"])
-        return batcher is not None and batcher.limiter.refuses(key.id)
+    def is_full(parts: Mapping[str, str], key: ApiKey, coming: int) -> bool:
+        batcher = batchers.get(parts["flow"])
+        return batcher is not None and batcher.limiter.refuses(key.id, coming)
 
     async def count_partitions() -> None:
         for name, flow in server.project.flows.items():

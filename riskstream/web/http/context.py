@@ -1,7 +1,7 @@
 """How a route is declared, and what its handler is given."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -164,8 +164,10 @@ class Route:
     handler: Handler
     roles: Collection[Role]
     menu: MenuEntry | None = None
-    is_full: Callable[[web.Request, ApiKey], bool] | None = None
-    """Whether to shed this request. It is asked first, so a refusal under overload is cheap."""
+    is_full: Callable[[Mapping[str, str], ApiKey, int], bool] | None = None
+    """Whether to shed a request, by its path's parts, its caller, and how many more of that
+    caller's are on their way. It is asked first, so a refusal under overload is cheap.
+    """
 
 
 def valid_text(text: str) -> str:

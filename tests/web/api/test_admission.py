@@ -31,3 +31,10 @@ def test_the_limit_shrinks_while_load_makes_answers_slow_and_grows_back():
     assert filled(admission, "a") == MIN_LIMIT
     admission.observe(slowest_s=0.01, deadline_s=0.1)
     assert filled(admission, "a") > 0
+
+
+def test_requests_that_are_on_their_way_count_against_their_own_caller_only():
+    limiter = ConcurrencyLimiter(0.05)
+    assert all(limiter.admit("busy") for _ in range(60))
+    assert [limiter.refuses("busy", coming) for coming in (3, 4)] == [False, True]
+    assert [limiter.refuses("quiet", coming) for coming in (31, 32)] == [False, True]
