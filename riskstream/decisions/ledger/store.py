@@ -63,6 +63,7 @@ class Ledger:
         self._keyspace, self._flow, self._ttl_ms = keyspace, flow, retention_us // 1000
         self.contexts: dict[bytes, DecisionContext] = {}
         """The context of every entry that has passed through, by its key."""
+        self._packed: dict[bytes, bytes] = {}
 
     async def claim(self, digests: Sequence[bytes], claims: Sequence[bytes]) -> ClaimResult:
         """Claims the new ids, and finds what is known of the others, in one round trip."""
@@ -84,8 +85,10 @@ class Ledger:
         for key in {entry.context for entry in entries}:
             name = self._context_key(key)
             ttl_ms = self._ttl_ms + 60_000
+            if key not in self._packed:
+                self._packed[key] = _encode(self.contexts[key])
             first += [
-                ("SET", name, _encode(self.contexts[key]), "PX", ttl_ms, "NX"),
+                ("SET", name, self._packed[key], "PX", ttl_ms, "NX"),
                 ("PEXPIRE", name, ttl_ms, "GT"),
             ]
         found = await self._write("commit", digests, list(map(_encode, entries)), first)

@@ -12,7 +12,7 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from riskstream.core.columns import Integers, Numbers
+from riskstream.core.columns import Column, Integers, Numbers
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.expressions.list_tests import LISTED
 from riskstream.core.project.model import Flow, Project
@@ -43,6 +43,7 @@ from riskstream.inference.registry.model import Matrix, encode_inputs
 MAX_DRIVERS = 4
 """The most model inputs that a payment's reasons name."""
 _MAX_ROWS_EXPLAINED_INLINE = 2
+_MAX_ROWS_COMPACTED_SINGLY = 4
 INVALID_EVENT = "invalid_event"
 
 
@@ -72,7 +73,11 @@ def claims_of(project: Project, flow: Flow, events: Events) -> list[bytes]:
 
     An id may be used again only with the same claim.
     """
-    mapping = mapping_hash(project, flow)
+    return claims_under(mapping_hash(project, flow), flow, events)
+
+
+def claims_under(mapping: bytes, flow: Flow, events: Events) -> list[bytes]:
+    """As `claims_of`, for a caller that has kept the flow's `mapping_hash`."""
     return [mapping + fingerprint for fingerprint in fingerprints(events, list(flow.fields))]
 
 
@@ -160,10 +165,8 @@ class Decider:
         else:
             result = self.policy.judge(events.columns, scores)
         # 3. Explain the scores that counted against an event.
-        rows = np.flatnonzero(result.by_score)
-        shares = await self._contributions(
-            matrix[rows], None if answered is None else answered[rows]
-        )
+        (rows,) = result.by_score.nonzero()
+        shares = await self._contributions(matrix, answered, rows)
         entries = self._entries(self._context_keys(scored, cause), events, claims, scores, result)
         if self._underwriter:
             by_row = dict(zip(rows.tolist(), shares, strict=True))
@@ -210,10 +213,13 @@ class Decider:
             for own, absent, is_local in np.column_stack([scored.answered, missed, local]).tolist()
         ]
 
-    async def _contributions(self, matrix: Matrix, answered: Integers | None) -> Numbers:
-        """How much each input moved each row's score, in log-odds."""
-        if not self._served or not len(matrix):
+    async def _contributions(
+        self, matrix: Matrix, answered: Integers | None, rows: Integers
+    ) -> Numbers:
+        """How much each input moved the score of each of these rows, in log-odds."""
+        if not self._served or not len(rows):
             return np.empty((0, 0))
+        matrix, answered = matrix[rows], None if answered is None else answered[rows]
         explain = self._served.explainer.contributions
         # A credit model's trees can be deep, and a network is run hundreds of times for a row.
         is_quick = self._served.model.has_trees and not self._underwriter
@@ -298,6 +304,8 @@ def _compact_rows(events: Events, names: Sequence[str]) -> list[list[int | float
     Whole numbers become ints, which take a ninth of the room of floats in the ledger.
     """
     columns = [events.columns[name] for name in names]
+    if len(events) <= _MAX_ROWS_COMPACTED_SINGLY:
+        return [[_compact(own, row) for own in columns] for row in range(len(events))]
     numbers = np.full((len(events), len(names)), np.nan)
     for place, column in enumerate(columns):
         if column.dtype != object:
@@ -312,3 +320,13 @@ def _compact_rows(events: Events, names: Sequence[str]) -> list[list[int | float
             cells[:, place] = column
     rows: list[list[int | float | str | None]] = cells.tolist()
     return rows
+
+
+def _compact(column: Column, row: int) -> int | float | str | None:
+    value: float | str | None = column.item(row)
+    if value is None or isinstance(value, str):
+        return value
+    number = float(value)
+    if number.is_integer() and abs(number) < 2**53:
+        return int(number)
+    return number if number == number else None

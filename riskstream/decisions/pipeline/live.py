@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from riskstream.core.times import SECOND, now_us
 from riskstream.decisions.ledger.entries import LedgerEntry
 from riskstream.decisions.ledger.store import ClaimResult
 from riskstream.decisions.list_additions import drop_needless_additions, extend_lists
-from riskstream.decisions.pipeline.decider import Stopwatch, claims_of
+from riskstream.decisions.pipeline.decider import Stopwatch, claims_under, mapping_hash
 from riskstream.decisions.pipeline.envelopes import envelope_of, input_partitions, parse_envelopes
 from riskstream.decisions.pipeline.in_turn import InTurn
 from riskstream.decisions.pipeline.output import BatchOutput, build_output
@@ -48,6 +48,11 @@ class FlowRuntime:
     decider: AnyDecider
     without_redis: AnyDecider | None = None
     """The fallback tier for when Redis is down. None if the flow waits for Redis instead."""
+
+    @cached_property
+    def mapping(self) -> bytes:
+        """The hash of the flow's mapping, which begins each of its claims."""
+        return mapping_hash(self.project, self.flow)
 
     @property
     def state_layout(self) -> object:
@@ -151,13 +156,13 @@ class LivePipeline:
         runtime = self._runtime
         project, flow = runtime.project, runtime.flow
         began_us = now_us()
-        waited_us = began_us - np.fmin.reduce(sent_times_us(messages))
+        waited_us = began_us - float(np.fmin.reduce(sent_times_us(messages)))
         deadline = Deadline(flow.deadline_us, len(messages), waited_us)
         watch = Stopwatch(deadline)
         read = parse_envelopes if flow.evidence else parse
         parsed = read(project, flow, runtime.enricher, messages)
         watch.timings.parse_ms = watch.lap()
-        claims = claims_of(project, flow, parsed.events)
+        claims = claims_under(runtime.mapping, flow, parsed.events)
         redis = RedisAccess(deadline, may_fall_back=runtime.without_redis is not None)
         return _LiveBatch(runtime, parsed, claims, redis, watch, began_us)
 
@@ -246,7 +251,7 @@ class LivePipeline:
         claims = [batch.claims[features.rows[row]] for row in rows.tolist()]
         decided = await decider.decide(events, claims, batch.watch, outage)
         is_complete = features.is_complete[rows] & (not features.lagging and not missing)
-        for place in np.flatnonzero(~is_complete).tolist():
+        for place in (~is_complete).nonzero()[0].tolist():
             decided[place].history_complete = False
             decided[place].lagging = features.lagging or None
         return decided

@@ -102,32 +102,40 @@ def build_output(
     output.batch_metrics = BatchMetrics.of(entries, times_us, repeats, contexts)
     output.batch_metrics.timings = timings
     output.batch_metrics.sampled = sampled
-    conflict = msgspec.structs.replace(CONFLICTING_ID, field=flow.message_id.origins[0].path)
-    conflicts = [
-        Rejection(parsed.messages[row], parsed.events.ids[row], conflict)
-        for row in sorted(claimed.conflicts - parsed.invalid)
-    ]
-    output.rejections = rejections = [*parsed.rejections, *conflicts]
-    visible = visible_paths(flow)
-    output.outputs += [dead_letter(project, flow.name, r, visible) for r in rejections]
+    if parsed.rejections or claimed.conflicts:
+        output.rejections = [*parsed.rejections, *_conflicts(flow, parsed, claimed)]
+        visible = visible_paths(flow)
+        output.outputs += [dead_letter(project, flow.name, r, visible) for r in output.rejections]
     output.is_recorded = all(entry.recorded for entry in entries)
-    output.counts.update(decided=len(rows), dead_letters=len(rejections), skipped=parsed.skipped)
-    output.counts.update(_degraded(entries, contexts))
+    output.counts["decided"] = len(rows)
+    output.counts["dead_letters"] = len(output.rejections)
+    output.counts["skipped"] = parsed.skipped
+    _count_degraded(output.counts, entries, contexts)
     return output
 
 
-def _degraded(
-    entries: list[LedgerEntry], contexts: Mapping[bytes, DecisionContext]
-) -> Counter[str]:
-    """How many decisions were late or came from a fallback, under the words that the log uses."""
-    counts = Counter(late=sum(entry.late for entry in entries))
-    for key, count in Counter(entry.context for entry in entries).items():
+def _conflicts(flow: Flow, parsed: ParsedBatch, claimed: ClaimResult) -> list[Rejection]:
+    """The rejections of the events whose id was used before with other values."""
+    conflict = msgspec.structs.replace(CONFLICTING_ID, field=flow.message_id.origins[0].path)
+    return [
+        Rejection(parsed.messages[row], parsed.events.ids[row], conflict)
+        for row in sorted(claimed.conflicts - parsed.invalid)
+    ]
+
+
+def _count_degraded(
+    counts: Counter[str], entries: list[LedgerEntry], contexts: Mapping[bytes, DecisionContext]
+) -> None:
+    """Counts the decisions that were late or came from a fallback, in the words of the log."""
+    counts["late"] = sum(entry.late for entry in entries)
+    keys = [entry.context for entry in entries]
+    for key in dict.fromkeys(keys):
+        count = keys.count(key)
         context = contexts[key]
         if (context.tier_cause or "").endswith(("_timeout", "_error")):
             counts[f"at tier {context.tier} for {context.tier_cause}"] += count
         for member, state in (context.members or {}).items():
             counts[f"without the member {member}"] += count * (state == "missed")
-    return counts
 
 
 def dead_letter(

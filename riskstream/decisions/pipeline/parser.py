@@ -15,6 +15,8 @@ from riskstream.core.records import Fault
 from riskstream.feature_store.enricher import Enricher
 
 _LATEST_MS = 2.5e14
+_FEW = 32
+"""Up to this many, a loop costs less than numpy's calls."""
 Headers = Sequence[tuple[str, bytes | None]]
 
 
@@ -54,6 +56,8 @@ def sent_us(message: Message) -> float:
 
 def sent_times_us(messages: Sequence[Message]) -> Numbers:
     """`sent_us` of each message."""
+    if len(messages) <= _FEW:
+        return np.array(list(map(sent_us, messages)), np.float64)
     times_ms = np.array([message.timestamp for message in messages], np.float64)
     return np.where((times_ms >= 0) & (times_ms < _LATEST_MS), times_ms * 1000, np.nan)
 

@@ -54,7 +54,7 @@ def read_column(
     """
     column, faults = _read_as_typed(values, field, origin, project)
     if field.type == "number":
-        for row in np.flatnonzero(np.abs(column) >= _LEAST_CARD).tolist():
+        for row in (np.abs(column) >= _LEAST_CARD).nonzero()[0].tolist():
             if _is_card_as_number(values[row]):
                 problem = f"{origin.path}: expected a number, got a card number"
                 column[row] = np.nan
