@@ -68,6 +68,13 @@ local function add(key, place, given, trees)
   return tail
 end
 
+-- Joins a tail's pieces, and returns it. Returns nil, and does nothing, if that takes a tree.
+local function join(key)
+  local pieces, has_tree = open(key)
+  local tail = first_piece(false, 0, (unexpired(pieces)))
+  if not has_tree and #tail <= TAIL_BYTES then return replace(key, tail) end
+end
+
 -- Adds each event unless it is there. A peek stores nothing. Returns each tail, and {place of the
 -- key, leaves, summaries} for each tree.
 -- A caller that names a copy has found none of its rows in it. If that copy is current, the tail is
@@ -77,10 +84,11 @@ local function update()
   for place, key in ipairs(KEYS) do
     local copied, size = unpack_row('<c6I3', sent, at)
     local given = sub(sent, at + STAMP, at + STAMP + SIZE + size + STAMP - 1)
-    if copied ~= NO_COPY and ends_in(key, copied) and (is_peek or push(key, given) <= MAX_PIECES) then
+    local is_copied = copied ~= NO_COPY and ends_in(key, copied)
+    if is_copied and (is_peek or push(key, given) <= MAX_PIECES) then
       tails[place] = AS_COPIED
     else
-      local tail = add(key, place, given, trees)
+      local tail = is_copied and join(key) or add(key, place, given, trees)
       tails[place] = job.read and tail or ''
     end
     at = at + STAMP + #given
