@@ -43,8 +43,11 @@ def read_record(value: bytes | str | None) -> Audit | None:
 
 def has_features(audit: Audit) -> bool:
     """False if the event was decided without its window features, as Redis was down."""
-    was_redis_down = (audit.tier_cause or "").startswith("redis")
-    return audit.decision.tier in ("triton", "local") or not was_redis_down
+    return had_features(audit.decision.tier, audit.tier_cause)
+
+
+def had_features(tier: str, tier_cause: str | None) -> bool:
+    return tier in ("triton", "local") or not (tier_cause or "").startswith("redis")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class LoggedDecisions:
     is_complete: Mask
     """Whether the windows had their whole history."""
     propensities: Numbers
+    has_features: Mask
 
     @classmethod
     def of(cls, flow: Flow, records: Sequence[Audit]) -> "LoggedDecisions":
@@ -72,24 +76,35 @@ class LoggedDecisions:
         kinds = {name: own.kind for name, own in flow.variables.items()}
         computed = {name: kind for name, kind in kinds.items() if name in flow.computed}
         given = {name: kind for name, kind in kinds.items() if name not in computed}
-        found = _columns([record.event for record in records], given)
-        found |= _columns([record.features for record in records], computed)
-        decided_us = np.round([_seconds(d.decided_at) * 1e6 for d in decisions])
-        own_us = np.round([_seconds(d.event_time or d.decided_at) * 1e6 for d in decisions])
-        is_ahead = is_future(own_us, decided_us)
-        columns = {name: found[name] for name in kinds} | {LIST_TIME: decided_us - 1}
-        return cls(
-            Events([d.event_id for d in decisions], columns),
-            np.where(is_ahead, decided_us, own_us),
-            decided_us,
-            is_ahead,
-            np.array([d.score for d in decisions], np.float64),
-            texts([d.model for d in decisions]),
-            np.array([d.outcome == "decline" for d in decisions], bool),
-            np.array([d.mode == "live" for d in decisions], bool),
-            np.array([record.history_complete for record in records], bool),
-            np.array([record.propensity for record in records], np.float64),
+        found = value_columns([record.event for record in records], given)
+        found |= value_columns([record.features for record in records], computed)
+        return cls.of_columns(
+            [d.event_id for d in decisions],
+            {name: found[name] for name in kinds},
+            np.round([_seconds(d.event_time or d.decided_at) * 1e6 for d in decisions]),
+            np.round([_seconds(d.decided_at) * 1e6 for d in decisions]),
+            scores=np.array([d.score for d in decisions], np.float64),
+            models=texts([d.model for d in decisions]),
+            declined=np.array([d.outcome == "decline" for d in decisions], bool),
+            is_live=np.array([d.mode == "live" for d in decisions], bool),
+            is_complete=np.array([record.history_complete for record in records], bool),
+            propensities=np.array([record.propensity for record in records], np.float64),
+            has_features=np.array(list(map(has_features, records)), bool),
         )
+
+    @classmethod
+    def of_columns(
+        cls,
+        ids: list[str],
+        columns: dict[str, Column],
+        own_us: Numbers,
+        decided_us: Numbers,
+        **others: Any,
+    ) -> "LoggedDecisions":
+        """Dates the events, given their own times. `others` are the fields from `scores` on."""
+        is_ahead = is_future(own_us, decided_us)
+        events = Events(ids, columns | {LIST_TIME: decided_us - 1})
+        return cls(events, np.where(is_ahead, decided_us, own_us), decided_us, is_ahead, **others)
 
     def __len__(self) -> int:
         return len(self.events)
@@ -135,9 +150,14 @@ def _seconds(time: str) -> float:
     return datetime.fromisoformat(time).timestamp()
 
 
-def _columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[str, Column]:
+def is_number(kind: Kind) -> bool:
+    """Whether records have values of this kind as numbers."""
+    return not kind.is_text and kind is not Kind.TIME
+
+
+def value_columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[str, Column]:
     """Turns rows into columns: all numbers in one pass, unless a row lacks one or has a text."""
-    names = [name for name, kind in kinds.items() if not kind.is_text and kind is not Kind.TIME]
+    names = [name for name, kind in kinds.items() if is_number(kind)]
     columns: dict[str, Column] = {}
     if len(names) > 1:
         with suppress(KeyError, ValueError):
@@ -145,9 +165,12 @@ def _columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[s
             numbers = np.fromiter(values, np.float64, len(rows) * len(names))
             columns.update(zip(names, numbers.reshape(-1, len(names)).T.copy(), strict=True))
     for name in kinds.keys() - columns.keys():
-        own = [row.get(name) for row in rows]
-        try:
-            columns[name] = as_column(own, kinds[name])
-        except InputError:  # A value from before the field's type was changed counts as missing.
-            columns[name] = np.array([None if isinstance(v, str) else v for v in own], np.float64)
+        columns[name] = value_column([row.get(name) for row in rows], kinds[name])
     return columns
+
+
+def value_column(values: list[Value], kind: Kind) -> Column:
+    try:
+        return as_column(values, kind)
+    except InputError:  # A value from before the field's type was changed counts as missing.
+        return np.array([None if isinstance(v, str) else v for v in values], np.float64)

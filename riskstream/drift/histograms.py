@@ -1,6 +1,6 @@
 """Histograms of each input in the reference and in the latest events, for the console to draw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -30,10 +30,13 @@ class InputHistogram(Struct):
 class ReferenceHistograms:
     """The reference's bins and shares for each input."""
 
-    def __init__(self, inputs: Sequence[DriftInput], reference: Values) -> None:
+    def __init__(self, inputs: Sequence[DriftInput], reference: Iterable[Values]) -> None:
         self._names = [item.name for item in inputs]
-        self._bins = [_bins(item, values) for item, values in zip(inputs, reference, strict=True)]
-        self._reference = [self._shares(place, own) for place, own in enumerate(reference)]
+        self._bins: list[tuple[Values, list[str]]] = []
+        self._reference: list[list[float]] = []
+        for place, (item, values) in enumerate(zip(inputs, reference, strict=True)):
+            self._bins.append(_bins(item, values))
+            self._reference.append(self._shares(place, values))
 
     def against(self, live: Values, levels: Mapping[str, int]) -> list[InputHistogram]:
         """Bins live values alike, and pairs them with the reference's shares."""

@@ -66,7 +66,9 @@ class DriftMonitor:
         """`sources` gives the raw fields behind each computed column. All other columns are raw."""
         if not {item.name for item in reference.inputs} - settings.ignore:
             raise InputError("every column is ignored, so there is nothing to watch for drift")
-        self._reference = reference
+        # The reference itself is not kept, as its values are many megabytes.
+        self._fingerprint = reference.fingerprint
+        self._flat = {item.name for item in reference.inputs if reference.is_flat(item.name)}
         self._settings = settings
         self._model = model
         self._sources = sources
@@ -97,9 +99,9 @@ class DriftMonitor:
         if not (episode := self.data_quality):
             return set()
         known = episode.fields.intersection(self._traffic.names)
-        if episode.reference not in (None, self._reference.fingerprint):
+        if episode.reference not in (None, self._fingerprint):
             # The new champion may have been trained on the broken data.
-            known = {name for name in known if not self._reference.is_flat(name)}
+            known = known - self._flat
         return episode.fields - known - self._settings.ignore
 
     @property
@@ -190,7 +192,7 @@ class DriftMonitor:
     def state(self) -> bytes:
         """Returns the bytes from which a new monitor goes on where this one is."""
         saved = _MonitorState(
-            self._reference.fingerprint,
+            self._fingerprint,
             self._model,
             self.episodes,
             self._episodes.opened,
@@ -201,7 +203,7 @@ class DriftMonitor:
         return pack(saved, _FORMAT)
 
     def _restore(self, saved: _MonitorState) -> None:
-        is_same = saved.fingerprint == self._reference.fingerprint
+        is_same = saved.fingerprint == self._fingerprint
         try:
             self._traffic.restore(saved.traffic, is_same)
         except ValueError as error:
@@ -227,7 +229,7 @@ class DriftMonitor:
             alerts.append(self._report("data_quality", True, evidence, at))
             episode = self._episodes.open["data_quality"]
             episode.fields |= new
-            episode.reference = episode.reference or self._reference.fingerprint
+            episode.reference = episode.reference or self._fingerprint
         if causes.fields and (episode := self._open("data_quality")):
             episode.broken_row = at.row
         is_broken = bool(causes.data_quality or self.unverifiable)

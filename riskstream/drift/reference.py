@@ -143,7 +143,7 @@ class DriftReference:
     def fingerprint(self) -> str:
         """A hash of the inputs and their values, which ties saved state to its reference."""
         digest = blake2b(msgpack.encode(self.inputs), digest_size=16)
-        digest.update(self.values.tobytes())
+        digest.update(np.ascontiguousarray(self.values).data)
         return digest.hexdigest()
 
 

@@ -37,6 +37,8 @@ class MergedReader:
         self.offsets = dict(offsets)
         """Where to go on from, after what has been returned."""
         self._held: list[deque[tuple[int, int, bytes | None]]] = [deque() for _ in partitions]
+        self._read_to: dict[int, int] = {}
+        """Where partitions were seen to end, which may be past a transaction's marker."""
         self._topic = topic
         self._unfinished = set(partitions)
         self._partitions = PartitionWatch(address, topic, len(partitions))
@@ -72,6 +74,9 @@ class MergedReader:
             self._consumer.incremental_assign([TopicPartition(self._topic, partition, start)])
         if sum(map(len, self._held)) < _BATCH:
             self._fetch()  # A partition that had finished may have more.
+        for partition in [n for n in self._read_to if not self._held[n]]:
+            if (end := self._read_to.pop(partition)) > self.offsets.get(partition, 0):
+                self.offsets[partition] = end
         values: list[bytes | None] = []
         while len(values) < _BATCH:
             while not self._knows_the_earliest():
@@ -105,7 +110,9 @@ class MergedReader:
                 raise ServiceError("Kafka", self._address, error.str())
             if error:
                 self._unfinished.discard(partition)
+                self._read_to[partition] = message.offset() or 0
             else:
+                self._read_to.pop(partition, None)
                 self._unfinished.add(partition)
                 entry = message.timestamp()[1], message.offset() or 0, message.value()
                 self._held[partition].append(entry)

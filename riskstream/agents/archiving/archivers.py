@@ -17,9 +17,10 @@ from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.recovery import gap_keeper
 from riskstream.audit.archive.chain import ChainHead, ChainWriter, heads_of
 from riskstream.audit.archive.keys import sealing_key
-from riskstream.audit.archive.rows import audit_row, label_row, stream_row
+from riskstream.audit.archive.rows import audit_table, label_row, stream_row
 from riskstream.audit.archive.store import Archive, FileKind, as_table
 from riskstream.audit.integrity.anchors import anchor_output, ensure_anchor_topic
+from riskstream.audit.parsed import ParsedAudits
 from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.project.model import Project
 from riskstream.core.readers.label_reports import MESSAGE_PATHS, read_label_messages
@@ -30,6 +31,7 @@ from riskstream.core.runtime.pacing import Throttle
 from riskstream.decisions.monitoring.meter import METER
 from riskstream.decisions.pipeline.output import dead_letter
 from riskstream.decisions.pipeline.parser import Message, Rejection, decode_all, sent_us
+from riskstream.streams.consumer.backlog import RecordBatch
 from riskstream.streams.groups import archive_group
 from riskstream.streams.producer.publisher import Publisher
 
@@ -57,6 +59,7 @@ class _Archiver(BatchAgent):
     chain: str | None = None
     """The hash chain that its files join, if it is not their kind's own."""
     title = "archiver"
+    batch_size = 2000
     max_unfinished = _FILE_ROWS + 1000
 
     def __init__(self, kafka: str, project: Project, publisher: Publisher) -> None:
@@ -79,7 +82,7 @@ class _Archiver(BatchAgent):
         self._failing: set[str] = set()
         """The kinds of call to the archive that failed when they were last tried."""
 
-    def read(self, messages: Sequence[Message]) -> tuple[_Rows, _Rejections]:
+    def read(self, messages: Sequence[Message]) -> tuple[pa.Table | None, _Rejections]:
         """Turns messages into rows, and into rejections for the dead-letter topic."""
         raise NotImplementedError
 
@@ -102,7 +105,7 @@ class _Archiver(BatchAgent):
         async with self._writing:
             if not self._rows:
                 self._begin_file(messages[0])
-            self._parts.append(as_table(self.kind, rows))
+            self._parts.append(rows)
             self._rows += len(rows)
             self._bytes += sum(len(message.value or b"") for message in messages)
             return self._written
@@ -196,6 +199,8 @@ class AuditArchiver(_Archiver):
     work: Work = "archiving"
     topic_key = "audit"
     _adopted: frozenset[ChainHead] = frozenset()
+    pass_on: Callable[[RecordBatch, ParsedAudits], None] | None = None
+    """Gets each batch as soon as it is parsed, so that nothing else has to read the topic."""
 
     @cached_property
     def _adoptions(self) -> Throttle:
@@ -222,17 +227,15 @@ class AuditArchiver(_Archiver):
             await self._anchor(found - self._adopted, None)
         self._adopted = found
 
-    def read(self, messages: Sequence[Message]) -> tuple[_Rows, _Rejections]:
-        rows: _Rows = []
-        rejections: _Rejections = []
-        for message in messages:
-            try:
-                rows.append(audit_row(message.value or b"", message.partition, message.offset))
-            except (ValueError, RecursionError):
-                fault = Fault("not_an_audit_record", None, "the message is not an audit record")
-                rejections.append((None, Rejection(message, None, fault)))
-        self._additions.note(message.value or b"" for message in messages)
-        return rows, rejections
+    def read(self, messages: Sequence[Message]) -> tuple[pa.Table | None, _Rejections]:
+        parsed = ParsedAudits([message.value for message in messages])
+        if self.pass_on:
+            self.pass_on(self.consumer.current, parsed)
+        self._additions.note(parsed.records)
+        kept = [messages[place] for place in parsed.places]
+        table = audit_table(parsed, [own.partition for own in kept], [own.offset for own in kept])
+        fault = Fault("not_an_audit_record", None, "the message is not an audit record")
+        return table, [(None, Rejection(messages[place], None, fault)) for place in parsed.rejected]
 
     @cached_property
     def _additions(self) -> AdditionKeeper:
@@ -252,7 +255,7 @@ class StreamArchiver(_Archiver):
     chain = "streams"
     title = "stream archiver"
 
-    def read(self, messages: Sequence[Message]) -> tuple[_Rows, _Rejections]:
+    def read(self, messages: Sequence[Message]) -> tuple[pa.Table | None, _Rejections]:
         rows: _Rows = []
         rejections: _Rejections = []
         for message in messages:
@@ -261,7 +264,7 @@ class StreamArchiver(_Archiver):
             except (ValueError, RecursionError):
                 fault = Fault("not_a_stream_event", None, "no worker has written this message")
                 rejections.append((None, Rejection(message, None, fault)))
-        return rows, rejections
+        return as_table(self.kind, rows) if rows else None, rejections
 
 
 class LabelArchiver(_Archiver):
@@ -271,7 +274,7 @@ class LabelArchiver(_Archiver):
     work: Work = "labels"
     topic_key = "labels"
 
-    def read(self, messages: Sequence[Message]) -> tuple[_Rows, _Rejections]:
+    def read(self, messages: Sequence[Message]) -> tuple[pa.Table | None, _Rejections]:
         readable, documents, undecodable = decode_all(messages)
         rows: _Rows = []
         rejections: _Rejections = [(None, rejection) for rejection in undecodable]
@@ -283,4 +286,4 @@ class LabelArchiver(_Archiver):
             else:
                 label.received_us = max(0, sent_us(message))  # NaN becomes 0.
                 rows.append(label_row(label))
-        return rows, rejections
+        return as_table(self.kind, rows) if rows else None, rejections

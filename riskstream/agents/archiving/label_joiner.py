@@ -2,121 +2,182 @@
 
 A label meets its event in the archive, whether it comes months late or first. Each time something
 is learned about an event, all that is known about it is written again, so repeats and order do no
-harm.
+harm. Every worker does this for the slices of events that it owns.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Mapping, Set
 
 import numpy as np
 
-from riskstream.audit.columns import label_versions
-from riskstream.audit.labels.index import ArchivedEvent, BadEvent, PendingEvent
+from riskstream.agents.archiving.bad_events import edition_of, pack_bad_events
+from riskstream.agents.archiving.label_writer import LabelWriter
+from riskstream.agents.archiving.slice_plan import SliceState, plan
+from riskstream.agents.archiving.slice_table import SliceTable
+from riskstream.audit.labels.slices import slices_of
 from riskstream.audit.log import AuditLog
 from riskstream.core.errors import ServiceError
-from riskstream.core.project.archived import as_archived
-from riskstream.core.project.model import Flow, Project
-from riskstream.core.project.sections.evidence_graph import graph_settings
-from riskstream.core.readers.events import Events, customers_of
-from riskstream.core.readers.fields.mapping import map_fields
-from riskstream.core.readers.labels import BAD
+from riskstream.core.project.model import Project
 from riskstream.core.redis.keyspace import Keyspace
-from riskstream.core.redis.lease import Lease
 from riskstream.core.runtime.background_lag import BACKGROUND_LAG
 from riskstream.core.runtime.impairments import IMPAIRMENTS
-from riskstream.core.watermark import MAX_SKEW_US
+from riskstream.decisions.monitoring.metrics import LABEL_SLICES, SHARED_WORK
 from riskstream.feature_store.enricher import Enricher
-from riskstream.feature_store.online import OnlineWindows
 
 _EVENTS_AT_ONCE = 10_000
 _UNREADABLE_S = 60
+_TURN_S = 10
+"""How long it works on slices that are new to it, before its others get their turn."""
+_ASK_EVERY_S = 0.5
 
 
-@dataclass
 class LabelJoiner:
-    """Writes archived labels to Redis and the label index. Only the lease's holder does so."""
+    """Writes the archived labels of this worker's slices to Redis and the label index."""
 
-    project: Project
-    keyspace: Keyspace
-    lease: Lease
-    enrichers: Mapping[str, Enricher]
-
-    def __post_init__(self) -> None:
-        self._index = AuditLog(self.project).label_index()
+    def __init__(
+        self,
+        project: Project,
+        keyspace: Keyspace,
+        table: SliceTable,
+        enrichers: Mapping[str, Enricher],
+    ) -> None:
+        self._flows = project.flows
+        self._table = table
+        self._index = AuditLog(project).label_index()
+        self._writer = LabelWriter(project, keyspace, enrichers, self._index)
         self._working = asyncio.Lock()
+        self._current: set[int] = set()
+        """The slices that it owns, and has once brought up to date."""
+        self._editions: dict[int, str] = {}
+        """Of the slices whose bad events have not changed since it stored them."""
+        self._redone: dict[int, str] = {}
+        """By slice, the last request to write again that it has taken up."""
+        self._orders = 0
 
     async def catch_up(self) -> None:
         """Applies all that has been archived since the last call."""
         async with self._working:
-            await self._catch_up()
+            while not await self._round():
+                pass
 
     async def redo(self, from_us: float) -> None:
-        """Writes again all that it has written to Redis since then."""
-        async with self._working:
-            await asyncio.to_thread(self._index.unsettle, from_us)
-            await self._catch_up()
+        """Has every slice's owner write again what was written since then, and waits for them."""
 
-    async def _catch_up(self) -> None:
-        await asyncio.to_thread(self._index.drop_erased)  # Each machine has an index of its own.
-        if not await self.lease.hold():
-            return BACKGROUND_LAG.end("labels", "joiner")
+        def ask(states: list[SliceState]) -> None:
+            for state in states:
+                earlier_us = math.inf if state.redo_from_us is None else state.redo_from_us
+                state.redo_from_us = min(from_us, earlier_us)
+                state.redo_id = uuid.uuid4().hex[:16]
+
+        await self._table.change(ask)
+        await self.catch_up()
+        while any(state.redo_from_us is not None for state in self._table.states):
+            await asyncio.sleep(_ASK_EVERY_S)
+            await self.catch_up()
+
+    async def _round(self) -> bool:
+        """Gives each of its slices a turn. Returns whether there is nothing left to do."""
+        table = self._table
+        orders = await asyncio.to_thread(self._index.drop_erased)  # Each machine has an index.
+        if orders != self._orders:
+            self._orders, self._editions = orders, {}
+        await table.renew()
+        if not table.is_led:
+            BACKGROUND_LAG.end("labels", "joiner")
+            return True
         BACKGROUND_LAG.begin("labels", "joiner")
         began_s = time.time()
-        for file in await asyncio.to_thread(self._index.new_files):
+        order = await asyncio.to_thread(self._index.freshest_slices)
+        await table.change(lambda states: plan(states, table.me, table.members, order))
+        await self._take_up_requests()
+        owned = table.owned
+        LABEL_SLICES[()] = len(owned)
+        self._current &= owned
+        await self._advance(self._current, math.inf)
+        if not await self._advance(owned - self._current, time.monotonic() + _TURN_S):
+            return False
+        self._current = owned
+        BACKGROUND_LAG.done_until("labels", began_s, "joiner")
+        return await self._prepare(time.monotonic() + _TURN_S)
+
+    async def _take_up_requests(self) -> None:
+        for number, state in enumerate(self._table.states):
+            is_asked = state.owner == self._table.me and self._redone.get(number) != state.redo_id
+            if is_asked and state.redo_from_us is not None:
+                await asyncio.to_thread(self._index.unsettle, state.redo_from_us, {number})
+                self._redone[number] = state.redo_id
+
+    async def _advance(self, slices: Set[int], until: float) -> bool:
+        """Brings owned slices up to date, and reports that. False if it had to stop short."""
+        if not slices:
+            return True
+        began_s = time.time()
+        if not await self._index_files(slices, until):
+            return False
+        while pending := await asyncio.to_thread(self._index.pending, _EVENTS_AT_ONCE, slices):
+            await self._table.renew()
+            if not slices <= self._table.owned:
+                return False
+            keys = await self._writer.write(pending)
+            for number in slices_of(np.array(keys, np.int64)).tolist():
+                self._editions.pop(number, None)
+            await asyncio.to_thread(self._index.settle, pending)
+            if time.monotonic() > until:
+                return False
+        await self._report(slices, began_s)
+        return True
+
+    async def _index_files(self, slices: Set[int], until: float) -> bool:
+        files = await asyncio.to_thread(self._index.new_files, slices)
+        until = max(until, time.monotonic() + _TURN_S)  # However long the listing took.
+        for file in files:
             try:
-                await asyncio.to_thread(self._index.add, file)
+                rows = await asyncio.to_thread(self._index.add, file, slices)
             except ServiceError as error:  # One damaged file must not keep out all later labels.
                 text = f"labels are missing, as {error}; run: riskstream audit verify"
                 IMPAIRMENTS.report("labels_unreadable", "", text, "warning", _UNREADABLE_S)
-            if not await self.lease.hold():
-                return None
-        while pending := await asyncio.to_thread(self._index.pending, _EVENTS_AT_ONCE):
-            for flow in self.project.flows.values():
-                if own := [event for event in pending if event.flow == flow.name]:
-                    await self._apply(flow, own)
-            await asyncio.to_thread(self._index.settle, pending)
-            if not await self.lease.hold():
-                return None
-        BACKGROUND_LAG.done_until("labels", began_s, "joiner")
+                continue
+            SHARED_WORK["labels",] += rows
+            if time.monotonic() > until and file != files[-1]:
+                return False
+        return True
 
-    async def _apply(self, flow: Flow, pending: Sequence[PendingEvent]) -> None:
-        """Writes what is known about one flow's events to the index, the graph and the windows."""
-        times_us = np.array([event.time_us for event in pending], np.float64)
-        labels = [label for event in pending for label in event.labels]
-        rows = (row for row, event in enumerate(pending) for _ in event.labels)
-        declined = np.array([event.declined for event in pending])
-        versions = label_versions(flow, labels, rows, times_us, declined)
-        marks = versions.marks(times_us, flow.labelling.maturity_us)
-        # An event that was once called bad may have marks to take back.
-        changed = np.union1d(marks.event, versions.event[versions.state == BAD])
-        if not len(changed):
-            return
-        marks = marks.of_events(changed, len(pending))
-        found = await asyncio.to_thread(self._index.read_events, [pending[n] for n in changed])
-        fields = as_archived(flow).fields.values()
-        mapped = map_fields([own.event for own in found], fields, self.project)
-        events = Events([own.event_id for own in found], mapped.columns)
-        is_bad = versions.states(np.zeros(len(pending), bool), np.inf) == BAD
-        bad = {
-            pending[n].key: _as_bad(own, pending[n], owner) if is_bad[n] else None
-            for n, own, owner in zip(changed, found, customers_of(flow, events), strict=True)
-        }
-        await asyncio.to_thread(self._index.set_bad, flow.name, bad)
-        if settings := graph_settings(flow.evidence):
-            from riskstream.evidence.graph.writer import GraphWriter
+    async def _report(self, slices: Set[int], done_s: float) -> None:
+        stored = self._table.states
+        changed = [n for n in slices if self._editions.get(n) != stored[n].edition]
+        bad = await asyncio.to_thread(lambda: {n: self._bad_events(n) for n in changed})
+        editions = {number: edition_of(content) for number, content in bad.items()}
 
-            graph = GraphWriter(self.project, flow, settings, self.keyspace)
-            await graph.set_marks(events, marks)
-        if flow.is_counted:
-            events, _ = self.enrichers[flow.name].before_windows(events)
-            await OnlineWindows(self.keyspace, flow).set_marks(events, marks)
+        def report(states: list[SliceState]) -> None:
+            for number in slices:
+                if (state := states[number]).owner == self._table.me:
+                    state.done_s = done_s
+                    state.edition = editions.get(number, state.edition)
+                    if state.redo_id == self._redone.get(number):
+                        state.redo_from_us = None
 
+        await self._table.change(report, bad)
+        self._editions |= editions
 
-def _as_bad(event: ArchivedEvent, pending: PendingEvent, owner: str) -> BadEvent | None:
-    """The index's entry. An event from the future is dated by its decision, as drift dates it."""
-    bad = event.as_bad(pending, owner)
-    if bad and bad.time_us > event.decided_us + MAX_SKEW_US:
-        return bad._replace(time_us=event.decided_us)
-    return bad
+    def _bad_events(self, number: int) -> bytes:
+        return pack_bad_events({name: self._index.bad_events(name, number) for name in self._flows})
+
+    async def _prepare(self, until: float) -> bool:
+        """Indexes the slices that it is heir to, and then says that it is ready for them."""
+        me = self._table.me
+        states = enumerate(self._table.states)
+        slices = {number for number, state in states if state.heir == me and not state.is_ready}
+        if not slices:
+            return True
+        if not await self._index_files(slices, until):
+            return False
+
+        def declare(states: list[SliceState]) -> None:
+            for number in slices:
+                states[number].is_ready |= states[number].heir == me
+
+        await self._table.change(declare)
+        return True

@@ -1,21 +1,21 @@
-"""The drift agent, which reads all audit records and runs each flow's `RolloutController`
-on them.
-"""
+"""The drift agent, which runs each flow's `RolloutController` on all audit records."""
 
 import asyncio
 import logging
+import math
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from datetime import UTC
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from riskstream.agents.archiving.bad_events import AllBadEvents
+from riskstream.agents.drift.exchange import ShareExchange
+from riskstream.agents.drift.feed import DriftFeed
+from riskstream.agents.recovery.screening import Screening
 from riskstream.agents.retraining.remote import chosen_trainer
-from riskstream.audit.columns import read_record
-from riskstream.audit.labels.index import LabelIndex
+from riskstream.audit.columns import LoggedDecisions
 from riskstream.core.project.watcher import ProjectWatcher
 from riskstream.core.records import DriftAlert, ModelEvent
 from riskstream.core.redis.keyspace import Keyspace
@@ -24,18 +24,17 @@ from riskstream.core.runtime.background_lag import BACKGROUND_LAG, LIMITS_S
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.core.runtime.pacing import Throttle
 from riskstream.core.runtime.telemetry import printable
-from riskstream.core.times import SECOND, format_time, now_us, parse_moment
+from riskstream.core.times import SECOND, format_time, now_us
 from riskstream.models.lifecycle.controller import ControllerState, RolloutController
 from riskstream.models.lifecycle.status import CURRENT_S, STATUS_KEY, DriftStatus
-from riskstream.streams.merged_reader import MergedReader
 from riskstream.streams.producer.publisher import Publisher
+from riskstream.streams.range_reader import RangeReader
 
 log = logging.getLogger(__name__)
 _REVIEW_EVERY_S, _SAVE_EVERY_S, _LOG_EVERY_S = 0.5, 15, 600
 _LONGEST_PAUSE_S = 5
 """Between two reviews, however long the last one took."""
-_REOPEN_EVERY_S = 30
-"""A reader knows only the partitions that there were when it was opened."""
+_BEHIND_S = 3
 
 
 class _Checkpoint(Struct):
@@ -53,9 +52,8 @@ class _Checkpoint(Struct):
 class DriftAgent:
     """Watches every flow for drift, publishes alerts and model events, and starts retrainings.
 
-    Only the worker that holds the lease is active. It is in no consumer group, which would share
-    the partitions out: it reads them all, and saves its offsets, state and unsent records in one
-    write.
+    Only the one in the worker that holds the lease does so. The others send it their shares. It
+    saves its offsets, state and unsent records in one write.
     """
 
     def __init__(
@@ -65,17 +63,20 @@ class DriftAgent:
         keyspace: Keyspace,
         lease: Lease,
         publisher: Publisher,
-        index: LabelIndex,
+        bad: AllBadEvents,
+        exchange: ShareExchange,
     ) -> None:
         self._watcher, self._kafka, self._keyspace, self._lease = watcher, kafka, keyspace, lease
-        self._publisher, self._index = publisher, index
+        self._publisher, self._bad = publisher, bad
         self._trainer = chosen_trainer(watcher.project.folder, keyspace)
-        self._reader: MergedReader | None = None
+        self._exchange = exchange
+        self.screening = Screening()
+        self._feed: DriftFeed | None = None
         self._checkpoint = _Checkpoint()
         self._term = 0
         self.controllers: dict[str, RolloutController] = {}
-        self._heard_at: dict[str, float] = {}
-        self._review_at = self._reopen_at = 0.0
+        self._heard_s: dict[str, float] = {}
+        self._review_at = 0.0
         self._checked_s = 0.0
         """All decisions up to this wall-clock time have been observed. 0 until one has been."""
         self._saves = Throttle(_SAVE_EVERY_S)
@@ -87,10 +88,12 @@ class DriftAgent:
                 BACKGROUND_LAG.end("drift")
                 BACKGROUND_LAG.end("retraining")
                 IMPAIRMENTS.replace("retraining_failed", {})
-                return self._forget()
+                self._forget()
+                self._bad.forget()
+                return await self._exchange.send()
             BACKGROUND_LAG.begin("drift")
             BACKGROUND_LAG.begin("retraining")
-            if not self._reader or self._term != self._lease.term:
+            if not self._feed or self._term != self._lease.term:
                 await self._restore()
             await self._work()
         except Exception:
@@ -99,13 +102,15 @@ class DriftAgent:
 
     async def close(self) -> None:
         await self._trainer.stop()
+        self._bad.forget()
         self._forget()
 
     def _forget(self) -> None:
         """Drops the state in memory. The next tick with the lease starts from the checkpoint."""
-        if self._reader:
-            self._reader.close()
-        self._reader, self.controllers = None, {}
+        if self._feed:
+            self._feed.close()
+        self._feed, self.controllers = None, {}
+        self.screening.checked_s = 0
 
     async def _restore(self) -> None:
         self._forget()
@@ -120,43 +125,36 @@ class DriftAgent:
             log.warning("drift: its saved state cannot be read (%s), so it starts afresh", error)
             self._checkpoint = _Checkpoint()
         await asyncio.to_thread(self._refresh_controllers)
-        await self._open_reader(self._checkpoint.offsets)
-
-    async def _open_reader(self, offsets: dict[int, int]) -> None:
-        topic = self._watcher.project.topics["audit"]
-        reader = await asyncio.to_thread(MergedReader, self._kafka, topic, offsets)
-        if self._reader:
-            self._reader.close()
-        self._reader = reader
-        self._reopen_at = time.monotonic() + _REOPEN_EVERY_S
+        reader = RangeReader(self._kafka, self._watcher.project.topics["audit"])
+        self._feed = DriftFeed(reader, self._exchange, self._checkpoint.offsets)
+        self.screening.note(self._feed.offsets, self._feed.offsets, math.inf)
 
     async def _work(self) -> None:
         """One round: observe new records, review the flows, checkpoint and publish, and report."""
-        assert self._reader
-        began_s = time.time()
-        async for values in self._reader.batches():
-            await asyncio.to_thread(self._observe, values)
-        if not self._reader.is_behind:
-            self._checked_s = max(self._checked_s, began_s)
+        feed = self._feed
+        assert feed
+        async for batch in feed.batches():
+            self.screening.note(batch.start, batch.end, batch.safe_us)
+            await asyncio.to_thread(self._observe, batch.flows)
+        self._checked_s = self.screening.checked_s = max(self._checked_s, feed.whole_s)
         # An alert is acted on and shown as soon as it is published.
         has_news = any(controller.outbox for controller in self.controllers.values())
         is_reviewing = has_news or time.monotonic() >= self._review_at
         if is_reviewing:
-            await self._review_and_retrain(self._reader.is_behind)
-        await self._save_and_publish(self._reader.offsets)
+            await self._review_and_retrain(feed.whole_s)
+        await self._save_and_publish(feed.offsets)
         if is_reviewing and self._checked_s:
-            await self._report(self._reader.is_behind)
-        if time.monotonic() > self._reopen_at:
-            await self._open_reader(self._reader.offsets)
+            await self._report(time.time() - feed.whole_s > _BEHIND_S)
 
-    async def _review_and_retrain(self, is_behind: bool) -> None:
+    async def _review_and_retrain(self, whole_s: float) -> None:
         started = time.monotonic()
+        await self._bad.refresh()
         # Before the journal is read, so that what a finished run wrote there is seen.
         if (failed := await self._trainer.reap() or "") in self.controllers:
             self.controllers[failed].retry_retraining()
             text = "retraining failed, or no trainer took it; see the Models page and the log"
             IMPAIRMENTS.report("retraining_failed", failed, text, "warning", LIMITS_S["retraining"])
-        if due := await asyncio.to_thread(self._review, is_behind):
+        if due := await asyncio.to_thread(self._review, whole_s):
             await self._trainer.start(*due)
         elif self._trainer.is_free:
             BACKGROUND_LAG.done_until("retraining", time.time())
@@ -165,16 +163,12 @@ class DriftAgent:
         pause_s = max(_REVIEW_EVERY_S, 9 * (time.monotonic() - started))
         self._review_at = time.monotonic() + min(pause_s, _LONGEST_PAUSE_S)
 
-    def _observe(self, values: Sequence[bytes | None]) -> None:
-        by_flow = defaultdict(list)
-        for record in map(read_record, values):
-            if record and not record.repeat:
-                by_flow[record.decision.flow].append(record)
-        for name in by_flow.keys() & self.controllers.keys():
-            self.controllers[name].observe(by_flow[name])
-            self._heard_at[name] = time.monotonic()
-        for records in by_flow.values():
-            decided_s = parse_moment(records[-1].decision.decided_at, UTC) / SECOND
+    def _observe(self, flows: Mapping[str, LoggedDecisions]) -> None:
+        for name in flows.keys() & self.controllers.keys():
+            self.controllers[name].observe(flows[name])
+            self._heard_s[name] = time.time()
+        if flows:
+            decided_s = min(float(logged.decided_us[-1]) for logged in flows.values()) / SECOND
             self._checked_s = max(self._checked_s, min(decided_s, time.time()))
 
     def _refresh_controllers(self) -> None:
@@ -185,22 +179,26 @@ class DriftAgent:
             if not (controller := self.controllers.get(name)):
                 state = self._checkpoint.flows.get(name) or ControllerState()
                 controller = RolloutController(project, flow, state)
-                self._heard_at[name] = time.monotonic()
+                self._heard_s[name] = time.time()
             controller.refresh(project)
             controllers[name] = controller
         self.controllers = controllers
 
-    def _review(self, is_behind: bool) -> tuple[str, str] | None:
-        """Has each controller take its steps. Returns the flow to retrain now, if any, and why."""
+    def _review(self, whole_s: float) -> tuple[str, str] | None:
+        """Has each controller take its steps. Returns the flow to retrain now, if any, and why.
+
+        A silence counts only until `whole_s`, up to which no record can be missing.
+        """
         due = None
         self._watcher.refresh()
         self._refresh_controllers()
-        has_labels = _labels_lag_s() <= LIMITS_S["labels"]
+        has_labels = self._bad.is_whole and _labels_lag_s() <= LIMITS_S["labels"]
         is_current = has_labels and time.time() - self._checked_s <= CURRENT_S
         for name, controller in self.controllers.items():
-            controller.observe_labels(self._index.bad_events(name))
-            if not is_behind:
-                controller.idle(time.monotonic() - self._heard_at[name])
+            if has_labels:
+                controller.observe_labels(self._bad.of(name))
+            if (silent_s := whole_s - self._heard_s[name]) > 0:
+                controller.idle(silent_s)
             if cause := controller.act(self._trainer.is_free and not due, is_current):
                 due = name, cause
         return due

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ from datetime import UTC
 import msgspec
 import numpy as np
 
+from riskstream.agents.recovery.screening import Screening
 from riskstream.agents.recovery.window_gaps import WindowGaps
 from riskstream.audit.archive.store import day_of
 from riskstream.audit.log import AuditLog, read_audit
@@ -40,6 +42,8 @@ from riskstream.streams.merged_reader import MergedReader, offsets_at
 
 log = logging.getLogger(__name__)
 _CLOCK_SLACK_US = 5 * SECOND
+_READ_ON_S = 3
+"""How long it goes on reading after a record that was due, as more tend to follow."""
 _UNRECORDED = b'"recorded":false'
 _DECIDED_AT = b'"decided_at":"'
 
@@ -60,10 +64,14 @@ class RedisRestorer:
     enrichers: Mapping[str, Enricher]
     relabel: Callable[[float], Awaitable[None]]
     """Writes again the labels that were written to Redis from a moment on."""
+    screening: Screening
+    """While this shows that no record is due, the topic is not read."""
 
     def __post_init__(self) -> None:
         self._detector = DataLossDetector(self.keyspace)
         self._reader: MergedReader | None = None
+        self._offsets: dict[int, int] | None = None
+        self._read_until = 0.0
         self._markers: list[LossMarker] = []
         self._state = "whole"
         """What Redis has lost: nothing ("whole"), its last writes ("tail"), or "all"."""
@@ -82,18 +90,20 @@ class RedisRestorer:
             raise
 
     def close(self) -> None:
+        self._offsets = None
+        self._close_reader()
+
+    def _close_reader(self) -> None:
         if self._reader:
             self._reader.close()
         self._reader = None
 
     async def _catch_up(self) -> bool:
         """Restores what has come since the last tick. False if it must start afresh."""
-        self._reader = reader = self._reader or await self._open()
-        lost_us = max(marker.lost_us for marker in self._markers)
-        until = format_time(lost_us + _CLOCK_SLACK_US).encode()
-        async for values in reader.batches():
-            await self._restore([value for value in values if value and _is_due(value, until)])
-        if self._state != "whole" and reader.is_behind:
+        if self._offsets is None:
+            self._offsets = await self._begin()
+        self._offsets = await self._restore_from(self._offsets)
+        if self._state != "whole" and self._reader and self._reader.is_behind:
             return True
         if self._relabel_from_us < np.inf:
             await self.relabel(self._relabel_from_us)
@@ -103,7 +113,7 @@ class RedisRestorer:
             for name, times_us in self._earliest_us.items():
                 coverage = WindowCoverage(self.keyspace, self.project.sources[name], {})
                 await coverage.extend_back(times_us[-1], now_us() + DAY)
-        if not await self._detector.advance(self._markers, reader.offsets):
+        if not await self._detector.advance(self._markers, self._offsets):
             return False
         if self._state != "whole":
             log.info("Redis is whole again")
@@ -111,8 +121,26 @@ class RedisRestorer:
         await self._gaps.follow()
         return True
 
-    async def _open(self) -> MergedReader:
-        """Finds out what Redis has lost, and opens the audit topic where restoring must begin."""
+    async def _restore_from(self, offsets: dict[int, int]) -> dict[int, int]:
+        """Writes back the records that are due. Returns the offsets to go on from."""
+        until_us = max(marker.lost_us for marker in self._markers) + _CLOCK_SLACK_US
+        skipped = self.screening.skip(offsets, until_us)
+        if skipped is not None and self._state == "whole" and time.monotonic() > self._read_until:
+            self._close_reader()
+            return skipped
+        if not self._reader:
+            topic = self.project.topics["audit"]
+            self._reader = await asyncio.to_thread(MergedReader, self.kafka, topic, offsets)
+            self._read_until = time.monotonic() + _READ_ON_S
+        reader, until = self._reader, format_time(until_us).encode()
+        async for values in reader.batches():
+            if due := [value for value in values if value and _is_due(value, until)]:
+                await self._restore(due)
+                self._read_until = time.monotonic() + _READ_ON_S
+        return dict(reader.offsets)
+
+    async def _begin(self) -> dict[int, int]:
+        """Finds out what Redis has lost, and where on the audit topic restoring must begin."""
         markers = self._markers = await self._detector.inspect()
         states = {marker.state for marker in markers}
         topic = self.project.topics["audit"]
@@ -143,7 +171,7 @@ class RedisRestorer:
             first_us = now_us() - self.project.ledger_retention_us
             recent = await asyncio.to_thread(offsets_at, self.kafka, topic, first_us)
             offsets = {n: min(end, recent.get(n, end)) for n, end in archived.items()}
-        return await asyncio.to_thread(MergedReader, self.kafka, topic, offsets)
+        return offsets
 
     def _stream_offsets(self, since_us: float | None) -> dict[int, int]:
         """Where the streams' events since then begin, or else those that are not archived."""

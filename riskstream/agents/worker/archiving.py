@@ -7,18 +7,22 @@ from functools import partial
 
 from riskstream.agents.agent import BatchAgent
 from riskstream.agents.archiving.archivers import AuditArchiver, LabelArchiver, StreamArchiver
+from riskstream.agents.archiving.bad_events import AllBadEvents
 from riskstream.agents.archiving.label_joiner import LabelJoiner
+from riskstream.agents.archiving.slice_table import SliceTable
 from riskstream.agents.drift.drift_agent import DriftAgent
+from riskstream.agents.drift.exchange import ShareExchange
 from riskstream.agents.drift.gauges import measure_drift
 from riskstream.agents.drift.guardrail import GuardrailAgent
+from riskstream.agents.drift.second_opinions import SecondOpinions
 from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.recovery.restorer import RedisRestorer
 from riskstream.agents.serving.flow_server import check_inputs, deciding_versions
 from riskstream.agents.serving.placement import PlacementController
 from riskstream.agents.serving.unloader import ModelUnloader
 from riskstream.agents.worker.connections import Connections, create_topics
+from riskstream.agents.worker.footprint import release_memory, suit_bulk_work
 from riskstream.agents.worker.running_agents import AgentGroup, RunningAgents
-from riskstream.audit.log import AuditLog
 from riskstream.core.addresses import has_several_tritons, triton_pools
 from riskstream.core.project.model import Project
 from riskstream.core.project.reloading import has_same_structure
@@ -36,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 class ArchivingProcess:
-    """Runs the archivers, and the tasks of the lease's holder: labels, restoring and drift.
+    """Runs the archivers and the label joiner, and for the lease's holder restoring and drift.
 
     They read the policy from the watcher as they go. For any other change they are drained and
     replaced, and go on from their committed offsets and checkpoints, as after a restart.
@@ -56,12 +60,15 @@ class ArchivingProcess:
         self._running = running
         self._watcher = ProjectWatcher(project)
         self._lease = Lease(shared.keyspace)
+        self._slices = SliceTable(shared.keyspace, self._lease)
         self._resources = AsyncExitStack()
         """Those of the present group."""
         resources.push_async_callback(self._lease.release)
+        resources.push_async_callback(self._slices.leave)
         resources.push_async_callback(self._close)
 
     async def start(self) -> None:
+        suit_bulk_work()
         watcher = self._watcher
         project = watcher.project
         self._tables = await _open_tables(project, self._resources)
@@ -70,7 +77,9 @@ class ArchivingProcess:
         METER.running = lambda: RunningProject(watcher.version, watcher.refusal)
         lasting = [
             *self._shared.periodic_tasks(watcher),
-            PeriodicTask("lease", self._lease.hold, 2),  # Also during a long piece of work.
+            # This renews the lease too, also during a long piece of work.
+            PeriodicTask("lease", self._slices.renew, 1),
+            PeriodicTask("releasing memory", release_memory, 5),
             PeriodicTask("project file", partial(watcher.follow, self._adopt), 0.5),
         ]
         self._running.start(project, [], lasting)
@@ -110,11 +119,14 @@ class ArchivingProcess:
             tables.refresh()
 
         enrichers = {name: tables.enricher(flow) for name, flow in project.sources.items()}
-        joiner = LabelJoiner(project, keyspace, lease, enrichers)
-        index = AuditLog(project).label_index()
-        drift = DriftAgent(watcher, kafka, keyspace, lease, publisher, index)
+        joiner = LabelJoiner(project, keyspace, self._slices, enrichers)
+        bad = AllBadEvents(self._slices)
+        exchange = ShareExchange(project, keyspace, SecondOpinions(lambda: watcher.project))
+        drift = DriftAgent(watcher, kafka, keyspace, lease, publisher, bad, exchange)
         resources.push_async_callback(drift.close)
-        restorer = RedisRestorer(project, kafka, keyspace, lease, enrichers, joiner.redo)
+        restorer = RedisRestorer(
+            project, kafka, keyspace, lease, enrichers, joiner.redo, drift.screening
+        )
         resources.callback(restorer.close)
         tasks = [
             PeriodicTask("tables", refresh_tables),
@@ -131,8 +143,10 @@ class ArchivingProcess:
             placement = PlacementController(lambda: watcher.project, pool, keyspace, lease)
             # Less often than Triton reads the GPUs, so that a round sees what the last one did.
             tasks.append(PeriodicTask("placing", placement.tick, 3))
-        archivers = [AuditArchiver, LabelArchiver, *[StreamArchiver] * bool(project.streams)]
-        return [own(kafka, project, publisher) for own in archivers], tasks
+        audit = AuditArchiver(kafka, project, publisher)
+        audit.pass_on = exchange.offer
+        others = [LabelArchiver, *[StreamArchiver] * bool(project.streams)]
+        return [audit, *(own(kafka, project, publisher) for own in others)], tasks
 
 
 async def _open_tables(project: Project, resources: AsyncExitStack) -> LiveTables:

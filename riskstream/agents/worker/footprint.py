@@ -1,6 +1,7 @@
 """Keeping a long-running process small, its threads few and its pauses short."""
 
 import asyncio
+import ctypes
 import gc
 import os
 import sys
@@ -10,6 +11,8 @@ import uvloop
 
 _UNUSED = ("pandas", "sklearn")
 """XGBoost and Arrow import these if they can, which takes 100 MB and stalls the first batch."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+"""The numbers of these settings in glibc."""
 
 
 class _ImportBlocker(MetaPathFinder):
@@ -31,6 +34,22 @@ def reduce_footprint() -> None:
     # A batch lets go of the interpreter many times, and a reload's thread keeps it this long.
     sys.setswitchinterval(0.0005)
     asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # Also for Faust's threads.
+
+
+def suit_bulk_work() -> None:
+    """Sets up a process that no decision waits for, and that keeps making large buffers."""
+    sys.setswitchinterval(0.005)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        # Memory that goes back to the system after each batch has to be cleared for the next.
+        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+async def release_memory() -> None:
+    """Gives freed memory back to the system, where the C library can."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def calm_garbage_collector() -> None:

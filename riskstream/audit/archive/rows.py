@@ -2,65 +2,69 @@
 
 import math
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+import pyarrow as pa
 
-from riskstream.audit.archive.store import archive_key
+from riskstream.audit.archive.store import SCHEMAS, archive_key
+from riskstream.audit.archive.tags import tags_of, tags_of_fields
+from riskstream.audit.parsed import Moment, ParsedAudits
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import Events, as_rows
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.readers.related import DECIDED, StreamEvent
 
-_Moment = Annotated[datetime, Meta(tz=True)]
 LABEL_COLUMNS = ("flow", "event_id", "bad", "time", "kind", "source", "received_at")
 
 
-class _DecisionColumns(Struct, gc=False):
-    """The parts of a decision that have columns of their own."""
+def audit_table(
+    parsed: ParsedAudits, partitions: Sequence[int], offsets: Sequence[int]
+) -> pa.Table:
+    """The records as a table of the archive. Each has its partition and its offset."""
+    schema = SCHEMAS["audit"]
+    # A shadow decision stops nothing, so the payment can still be charged back.
+    verdicts = zip(parsed["outcome"], parsed["mode"], strict=True)
+    columns: dict[str, Any] = {
+        "key": list(map(archive_key, parsed["flow"], parsed["event_id"])),
+        "event_time": parsed.event_us,
+        "valid": [cause != "invalid_event" for cause in parsed["tier_cause"]],
+        "declined": [verdict == ("decline", "live") for verdict in verdicts],
+        "decided_at": parsed.decided_us,
+        "partition": partitions,
+        "offset": offsets,
+        **{name: parsed[name] for name in ("flow", "event_id", "outcome", "score", "model")},
+    }
+    arrays = {name: pa.array(values, schema.field(name).type) for name, values in columns.items()}
+    arrays |= {"event": _as_texts(parsed["event"]), "record": _as_texts(parsed.records)}
+    table = pa.Table.from_arrays([arrays[name] for name in schema.names], schema=schema)
+    events = [event for event in parsed.events if event is not None]
+    if len(events) < len(parsed):
+        return table.append_column("tags", tags_of(table))
+    tags = list(map(tags_of_fields, events, parsed["decision_id"]))
+    return table.append_column("tags", pa.array(tags, pa.binary()))
 
-    flow: str
-    event_id: str
-    event_time: _Moment | None
-    decided_at: _Moment
-    outcome: str
-    score: float | None
-    model: str | None
-    mode: str
 
-
-class _AuditColumns(Struct, gc=False):
-    """The least that a record must have to be archived. The record itself is stored as it came."""
-
-    decision: _DecisionColumns
-    event: msgspec.Raw
-    tier_cause: str | None = None
-
-
-_decode_audit = msgspec.json.Decoder(_AuditColumns).decode
+def _as_texts(values: Sequence[bytes]) -> pa.Array:
+    """A column of texts that are known to be UTF-8, made with one copy."""
+    ends = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def audit_row(record: bytes, partition: int, offset: int) -> tuple[Any, ...]:
-    """The row of an audit record. Raises ValueError if it is not one."""
-    audit = _decode_audit(record)
-    d = audit.decision
-    # A shadow decision stops nothing, so the payment can still be charged back.
-    valid = audit.tier_cause != "invalid_event"
-    declined = (d.outcome, d.mode) == ("decline", "live")
-    return (
-        *(archive_key(d.flow, d.event_id), d.flow, d.event_id, d.event_time, valid, declined),
-        *(bytes(audit.event).decode(), d.decided_at, d.outcome, d.score, d.model),
-        *(partition, offset, record.decode()),
-    )
+    """The row of one audit record. Raises ValueError if it is not one."""
+    if not (parsed := ParsedAudits([record])):
+        raise ValueError("it is not an audit record")
+    (row,) = audit_table(parsed, [partition], [offset]).drop_columns("tags").to_pylist()
+    return tuple(row.values())
 
 
 def stream_row(record: bytes) -> tuple[Any, ...]:
     """The row of a stream's event, which is stored as a backfilled one. Raises ValueError."""
     own = msgspec.json.decode(record, type=StreamEvent)
-    time = msgspec.convert(own.event.get("time"), _Moment)
+    time = msgspec.convert(own.event.get("time"), Moment)
     identity = archive_key(own.stream, own.event_id), own.stream, own.event_id
     return (*identity, time, True, False, msgspec.json.encode(own.event).decode())
 

@@ -6,6 +6,7 @@ Two texts can share a tag, so whoever finds a row by one must look at the row.
 
 from collections.abc import Iterable
 from struct import pack
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -28,10 +29,15 @@ def tags_of(table: pa.Table) -> pa.Array:
 
 def _row_tags(event: str, decision_id: str | None) -> bytes:
     try:
-        # No one looks for a time, so the decision's id takes its place.
-        values = (msgspec.json.decode(event) | {"time": decision_id}).values()
+        return tags_of_fields(msgspec.json.decode(event), decision_id)
     except (ValueError, TypeError, RecursionError):  # One odd record must not block its file.
         return b""
+
+
+def tags_of_fields(event: dict[str, Any], decision_id: str | None) -> bytes:
+    """One row's tags."""
+    # No one looks for a time, so the decision's id takes its place.
+    values = (event | {"time": decision_id}).values()
     tags = [crc32(value.encode()) for value in values if type(value) is str]
     return pack(f"<{len(tags)}I", *tags)
 

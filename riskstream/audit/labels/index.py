@@ -1,31 +1,38 @@
 """The label index: a local SQLite file that joins each label to its event, whichever came first.
 
 All of it can be rebuilt from the archive. Of an event that is archived twice, it keeps the first.
+It holds only the slices of events that it has been asked for.
 """
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
-from hashlib import blake2b
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow.parquet as pq
 from msgspec import Struct
 
 from riskstream.audit.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.audit.archive.search import by_keys
-from riskstream.audit.archive.store import DATA_KINDS, Archive, kind_of
+from riskstream.audit.archive.store import DATA_KINDS, Archive, kind_of, read_column
+from riskstream.audit.labels.index_file import open_index
+from riskstream.audit.labels.slices import ALL_SLICES, SLICE_SQL, SLICES, as_bits, slices_of
+from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.readers.fields.mapping import Document
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.times import now_us
 
-_FORMAT = 1
 _MAX_BAD_EVENTS = 1_000_000
+_AMONG = f"? >> ({SLICE_SQL}) & 1"
+"""Whether a row's key is in the slices whose bits are given."""
 _MAX_PARAMETERS = 999
 """Of one statement, in the oldest SQLite."""
 
@@ -85,38 +92,53 @@ class LabelIndex:
 
     def __init__(self, archive: Archive, folder: Path) -> None:
         self._archive = archive
-        which = blake2b(archive.name.encode(), digest_size=4).hexdigest()
-        file = folder / f"label-index-v{_FORMAT}-{which}.sqlite"
-        self._db = sqlite3.connect(file, timeout=30, check_same_thread=False)
-        self._db.executescript(Path(__file__).with_name("index.sql").read_text())
-        self._bad: dict[str, tuple[tuple[int, int], list[BadEvent]]] = {}
+        self._db = open_index(archive.name, folder)
 
-    def new_files(self) -> list[str]:
-        """The archive's files that have not been added yet."""
-        (latest,) = self._db.execute("SELECT max(day) FROM files").fetchone()
+    def freshest_slices(self) -> list[int]:
+        """All slices, with those first that have the least to catch up on."""
+        progress = self._progress()
+        return sorted(ALL_SLICES, key=lambda number: progress.get(number, ("", 0)), reverse=True)
+
+    def _progress(self) -> dict[int, tuple[str, int]]:
+        return {n: (day, file) for n, day, file in self._db.execute("SELECT * FROM progress")}
+
+    def new_files(self, slices: Collection[int] = ALL_SLICES) -> list[str]:
+        """The archive's files that have not been added yet for all of these slices."""
+        progress = self._progress()
+        latest, _ = min(progress.get(number, ("", 0)) for number in slices)
         # Another machine may still be writing yesterday's folder.
         since = str(date.fromisoformat(latest) - timedelta(days=1)) if latest else ""
-        known = set(self._db.execute("SELECT name FROM files WHERE day >= ?", [since]))
+        query = "SELECT name FROM files WHERE day >= ? AND NOT lacking & ?"
+        known = set(self._db.execute(query, [since, as_bits(slices)]))
         names = (name for kind in DATA_KINDS for name in self._archive.files(kind, since))
         # By day, so that stopping halfway leaves no unread file before `since`.
         return sorted((name for name in names if (name,) not in known), key=_day)
 
-    def add(self, name: str) -> None:
-        """Indexes a file. Its declines become pending, and so do the events that gain a label."""
+    def add(self, name: str, slices: Collection[int] = ALL_SLICES) -> int:
+        """Indexes a file's rows of these slices, and returns how many were new.
+
+        Its declines become pending, and so do the events that gain a label.
+        """
+        known = self._db.execute("SELECT lacking FROM files WHERE name = ?", [name]).fetchone()
+        lacking = known[0] if known else as_bits(ALL_SLICES)
+        if not (bits := lacking & as_bits(slices)):
+            return 0
+        find = partial(_rows_among, bits)
         if kind_of(name) == "labels":
-            rows = self._archive.read(name, ("key", *LABEL_COLUMNS))
+            rows = self._archive.read(name, ("key", *LABEL_COLUMNS), find)
         else:
-            rows = self._archive.read(name, ("key", "flow", "event_time", "declined"), valid=True)
+            columns = ("key", "flow", "event_time", "declined")
+            rows = self._archive.read(name, columns, find, valid=True)
         rows.sort(key=itemgetter(0))  # In key order, the inserts touch each page once.
         with self._db as db:
-            file = db.execute("INSERT OR IGNORE INTO files VALUES (NULL, ?, ?)", [name, _day(name)])
-            if not file.rowcount:
-                return
+            if (file := self._note_added(name, bits)) is None:
+                db.rollback()
+                return self.add(name, slices)
             if kind_of(name) == "labels":
                 _for_rows(db, "INSERT INTO labels {}", rows)
                 other = "events"
             else:
-                events = [(key, file.lastrowid, time, declined) for key, _, time, declined in rows]
+                events = [(key, file, time, declined) for key, _, time, declined in rows]
                 _for_rows(db, "INSERT OR IGNORE INTO events {}", events)
                 _for_rows(db, "INSERT OR IGNORE INTO pending {}", [r[:2] for r in rows if r[3]])
                 other = "labels"
@@ -126,9 +148,32 @@ class LabelIndex:
                 f"WHERE EXISTS (SELECT 1 FROM {other} WHERE key = column1)",
                 [row[:2] for row in rows],
             )
+        return len(rows)
 
-    def drop_erased(self) -> None:
-        """Deletes all that it holds of the events that erasures have blanked in the archive."""
+    def _note_added(self, name: str, bits: int) -> int | None:
+        """Returns the file's id, or None if another process has just added one of those slices."""
+        db, day = self._db, _day(name)
+        db.execute(
+            "INSERT OR IGNORE INTO files VALUES (NULL, ?, ?, ?)", [name, day, as_bits(ALL_SLICES)]
+        )
+        file, lacking = db.execute(
+            "SELECT id, lacking FROM files WHERE name = ?", [name]
+        ).fetchone()
+        if bits & ~lacking:
+            return None
+        db.execute("UPDATE files SET lacking = ? WHERE id = ?", [lacking & ~bits, file])
+        progress = self._progress()
+        reached = [
+            (n, *max(progress.get(n, ("", 0)), (day, file))) for n in ALL_SLICES if bits >> n & 1
+        ]
+        _for_rows(db, "INSERT OR REPLACE INTO progress {}", reached)
+        return int(file)
+
+    def drop_erased(self) -> int:
+        """Deletes all that it holds of the events that erasures have blanked in the archive.
+
+        Returns how many files of orders have been applied so far, by any process.
+        """
         known = set(self._db.execute("SELECT name FROM files WHERE day = ''"))
         for name in self._archive.files("orders"):
             if (name,) in known:
@@ -138,9 +183,11 @@ class LabelIndex:
             # An order is sealed before it is carried out, so it may have to be read again.
             if all([self._drop_blanked(*pair) for pair in blanks]):  # noqa: C419
                 with self._db as db:
-                    db.execute("INSERT OR IGNORE INTO files VALUES (NULL, ?, '')", [name])
+                    db.execute("INSERT OR IGNORE INTO files VALUES (NULL, ?, '', 0)", [name])
+                known.add((name,))
             if blanks:
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return len(known)
 
     def _drop_blanked(self, file: str, ranges: list[tuple[int, int]]) -> bool:
         """Deletes the events that a file no longer has. False if it still has those rows."""
@@ -155,14 +202,14 @@ class LabelIndex:
                 _for_rows(db, f"DELETE FROM {table} WHERE key IN ({{}})", gone)
         return all(key is None for start, end in ranges for key in keys[start:end])
 
-    def pending(self, limit: int) -> list[PendingEvent]:
+    def pending(self, limit: int, slices: Collection[int] = ALL_SLICES) -> list[PendingEvent]:
         """Pending events, each with all its labels in order of arrival."""
         pending = {
             key: PendingEvent(key, flow, file, time_us or 0, bool(declined), [])
             for key, flow, file, time_us, declined in self._db.execute(
                 "SELECT key, flow, name, time, declined FROM pending CROSS JOIN events USING (key) "
-                "JOIN files ON file = id ORDER BY key LIMIT ?",
-                [limit],
+                f"JOIN files ON file = id WHERE {_AMONG} ORDER BY key LIMIT ?",
+                [as_bits(slices), limit],
             )
         }
         for key, *row in self._db.execute(
@@ -170,7 +217,8 @@ class LabelIndex:
             "USING (key) WHERE key <= ? ORDER BY labels.rowid",
             [max(pending, default=None)],
         ):
-            pending[key].labels.append(label_of_row(row))
+            if key in pending:
+                pending[key].labels.append(label_of_row(row))
         return list(pending.values())
 
     def read_events(self, pending: Sequence[PendingEvent]) -> list[ArchivedEvent]:
@@ -201,11 +249,11 @@ class LabelIndex:
             rows = [(own.key, own.flow, now) for own in pending]
             _for_rows(db, "INSERT OR REPLACE INTO settled {}", rows)
 
-    def unsettle(self, from_us: float) -> None:
+    def unsettle(self, from_us: float, slices: Collection[int] = ALL_SLICES) -> None:
         """Makes the events that were settled since then pending again."""
         statement = "INSERT OR IGNORE INTO pending SELECT key, flow FROM settled WHERE time >= ?"
         with self._db as db:
-            db.execute(statement, [from_us])
+            db.execute(f"{statement} AND {_AMONG}", [from_us, as_bits(slices)])
 
     def set_bad(self, flow: str, events: Mapping[int, BadEvent | None]) -> None:
         """Records, by key, which events are bad. None is for one that no longer is."""
@@ -216,20 +264,23 @@ class LabelIndex:
                 [(key, flow, *event) for key, event in events.items() if event],
             )
 
-    def bad_events(self, flow: str) -> list[BadEvent]:
-        """A flow's bad events, up to the latest million. Cached until the index changes."""
-        version = self._db.execute("PRAGMA data_version").fetchone()[0], self._db.total_changes
-        if flow not in self._bad or self._bad[flow][0] != version:
-            rows = self._db.execute(
-                "SELECT time, model, score, outcome, went_through, owner FROM bad_events "
-                "WHERE flow = ? ORDER BY time DESC LIMIT ?",
-                [flow, _MAX_BAD_EVENTS],
-            )
-            self._bad[flow] = version, list(map(BadEvent._make, rows))
-        return self._bad[flow][1]
+    def bad_events(self, flow: str, number: int) -> list[BadEvent]:
+        """A flow's latest bad events in one slice. All slices together give up to a million."""
+        rows = self._db.execute(
+            "SELECT time, model, score, outcome, went_through, owner FROM bad_events "
+            f"WHERE {SLICE_SQL} = ? AND flow = ? ORDER BY time DESC, key DESC LIMIT ?",
+            [number, flow, _MAX_BAD_EVENTS // SLICES],
+        )
+        return [BadEvent._make((*row, bool(went), owner)) for *row, went, owner in rows]
 
     def close(self) -> None:
         self._db.close()
+
+
+def _rows_among(bits: int, file: pq.ParquetFile) -> Integers:
+    """The rows of the slices whose bits are given. An erased row has no key."""
+    keys = read_column(file, "key").fill_null(0).to_numpy()
+    return np.flatnonzero(bits >> slices_of(keys) & 1)
 
 
 def _for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -3,7 +3,12 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA secure_delete = ON;
 -- An order that has been applied is a file with an empty day.
-CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, day TEXT);
+-- `lacking` has a bit for each slice whose rows of the file have not been added.
+CREATE TABLE IF NOT EXISTS files (
+    id INTEGER PRIMARY KEY, name TEXT UNIQUE, day TEXT, lacking INTEGER DEFAULT 0
+);
+-- The day and the id of the latest file that has been added for each slice.
+CREATE TABLE IF NOT EXISTS progress (slice INTEGER PRIMARY KEY, day TEXT, file INTEGER DEFAULT 0);
 CREATE TABLE IF NOT EXISTS events (key INTEGER PRIMARY KEY, file INTEGER, time INTEGER, declined INTEGER);
 CREATE TABLE IF NOT EXISTS labels (
     key INTEGER, flow TEXT, event_id TEXT, bad INTEGER, time INTEGER, kind TEXT, source TEXT,
@@ -17,6 +22,7 @@ CREATE TABLE IF NOT EXISTS bad_events (
     key INTEGER PRIMARY KEY, flow TEXT, time REAL, model TEXT, score REAL, outcome TEXT,
     went_through INTEGER, owner TEXT
 );
+CREATE INDEX IF NOT EXISTS bad_events_by_slice ON bad_events ({slice}, flow, time);
 -- When each event's marks were last written, in case Redis loses them.
 CREATE TABLE IF NOT EXISTS settled (key INTEGER PRIMARY KEY, flow TEXT, time REAL);
 CREATE INDEX IF NOT EXISTS settled_by_time ON settled (time);

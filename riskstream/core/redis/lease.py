@@ -1,4 +1,4 @@
-"""Leader election: choosing the one worker that joins labels, restores Redis and watches drift."""
+"""Leader election: choosing the one worker that restores Redis and judges drift."""
 
 import uuid
 from contextlib import suppress

@@ -42,6 +42,10 @@ IMPAIRED = MetricFamily(
 BACKGROUND_LAG = MetricFamily(
     "background_lag_seconds", "How far behind archiving, labels, drift and retraining are.", "work"
 )
+SHARED_WORK = MetricFamily(
+    "shared_work_records_total", "Records that this process read for drift or labels.", "work"
+)
+LABEL_SLICES = MetricFamily("label_slices", "The slices of the labels that this process joins.")
 MODELS = MetricFamily(
     "model_info", "The models that this process scores with.", "flow", "model", "stage"
 )

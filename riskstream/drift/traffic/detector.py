@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, field
@@ -14,7 +14,7 @@ from riskstream.core.columns import Columns, Integers, Mask, Numbers
 from riskstream.core.project.sections.drift import DriftSettings
 from riskstream.drift.episodes import DriftEvidence
 from riskstream.drift.histograms import EVENTS, InputHistogram, ReferenceHistograms
-from riskstream.drift.inputs import InputEncoder
+from riskstream.drift.inputs import InputEncoder, Values
 from riskstream.drift.reference import DriftReference
 from riskstream.drift.traffic.bins import BLOCK
 from riskstream.drift.traffic.movements import explain
@@ -65,13 +65,13 @@ class TrafficDetector:
         names = {*settings.segments, *({i.name for i in reference.inputs} - settings.ignore)}
         places = [n for n, item in enumerate(reference.inputs) if item.name in names]
         self._inputs = [reference.inputs[n] for n in places]
-        values = reference.values[places]
+        values = _rows(reference.values, places)
         self._encoder = InputEncoder(self._inputs)
         self._watched = [n for n, i in enumerate(self._inputs) if i.name not in settings.ignore]
         segments, self.remarks = choose_segments(settings.segments, self._inputs, values)
         self._segments = {each.label: each for each in segments}
         inputs = [self._inputs[n] for n in self._watched]
-        watched = values[self._watched]
+        watched = _rows(values, self._watched)
         self.names = [item.name for item in inputs]
         events = reference.events_a_month or ASSUMED_EVENTS_A_MONTH
         if reference.events_a_month is None:
@@ -102,14 +102,21 @@ class TrafficDetector:
         """Where each segment's events of the latest chunk are, after the one before them."""
         self._gone: set[str | None] = set()
         self.findings: list[DriftFinding] = []
-        self._histograms = cache(partial(ReferenceHistograms, inputs, watched))
+
+    @cached_property
+    def _histograms(self) -> ReferenceHistograms:
+        grid = self.all.grid
+        columns = (
+            np.pad(own, (0, grid.rows - len(own)), constant_values=np.nan) for own in grid.sorted
+        )
+        return ReferenceHistograms(grid.inputs, columns)
 
     def histograms(self) -> list[InputHistogram]:
         found = sorted(
             (f.level, f.name) for f in self.findings if f.window != SIGN_WINDOW or f.level > WARNING
         )
         latest = self.all.ring.latest(self.all.ring.end, min(EVENTS, self.all.reach))
-        return self._histograms().against(latest.values, {name: level for level, name in found})
+        return self._histograms.against(latest.values, {name: level for level, name in found})
 
     def add(
         self,
@@ -240,6 +247,11 @@ class TrafficDetector:
             self._gone = gone
             keys = sorted(self._found, key=lambda key: (key[0] or "", key[1]))
             self.findings = [f for key in keys if key[0] not in gone for f in self._found[key]]
+
+
+def _rows(values: Values, places: list[int]) -> Values:
+    """Some rows, given in order. All of them are not copied."""
+    return values if len(places) == len(values) else values[places]
 
 
 def parts(size: int) -> Iterator[slice]:

@@ -19,6 +19,7 @@ from riskstream.models.lifecycle.offline_decider import (
     decline_bounds,
     decline_ceiling,
 )
+from riskstream.models.lifecycle.opinions import declines_of
 
 _GROUPS = 256
 _STANDARD_ERRORS = 3
@@ -86,8 +87,8 @@ class ChallengerStats(Struct):
             return
         self.champion_events += int((~is_own & (logged.times_us >= self.began_us)).sum())
         own = logged.take(np.flatnonzero(is_own))
-        new = own.declined if is_canary else challenger.declines(own.events)
-        old = champion.declines(own.events)
+        new = own.declined if is_canary else declines_of(challenger, own.events)
+        old = declines_of(champion, own.events)
         self.events += len(own)
         self.declines += int(new.sum())
         self.champion_declines += int(old.sum())

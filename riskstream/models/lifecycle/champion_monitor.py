@@ -15,6 +15,7 @@ from riskstream.core.records import DriftAlert
 from riskstream.drift.monitor import DriftMonitor
 from riskstream.drift.reference import SCORE, DriftReference
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
+from riskstream.models.lifecycle.opinions import scores_of
 
 
 class ChampionMonitor:
@@ -26,7 +27,9 @@ class ChampionMonitor:
     def __init__(
         self, flow: Flow, champion: OfflineDecider, reference: DriftReference, state: bytes | None
     ) -> None:
-        self.champion, self.reference, self.settings = champion, reference, flow.drift
+        self.champion, self.settings = champion, flow.drift
+        self.trained_decline_rate = reference.decline_rate
+        self._reference_remarks = reference.remarks
         self._cold = window_dependents(flow)
         self._is_cold = False
         self._uses_windows = any(item.name in self._cold for item in champion.model.manifest.inputs)
@@ -58,13 +61,18 @@ class ChampionMonitor:
             "mended. Once it is, roll back, train again, or add it to drift.ignore."
             for name in sorted(self.monitor.unverifiable)
         ]
-        return [*lacking, *self.reference.remarks, *self.monitor.remarks, *[paused] * self._is_cold]
+        return [
+            *lacking,
+            *self._reference_remarks,
+            *self.monitor.remarks,
+            *[paused] * self._is_cold,
+        ]
 
     def observe(self, logged: LoggedDecisions) -> list[DriftAlert]:
         is_own = logged.models == self.champion.model.name
         scores = logged.scores.copy()
         # A canary's scores would look like drift, so the champion scores those events here.
-        scores[~is_own] = self.champion.scores(logged.events.take(np.flatnonzero(~is_own)))
+        scores[~is_own] = scores_of(self.champion, logged.events.take(np.flatnonzero(~is_own)))
         passed = is_own & ~logged.stopped
         self.monitor.add_decisions(logged.times_us[passed], scores[passed])
         columns, alerts = {**logged.events.columns, SCORE: scores}, []

@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from riskstream.audit.columns import LoggedDecisions, has_features
+from riskstream.audit.columns import LoggedDecisions
 from riskstream.audit.labels.index import BadEvent
 from riskstream.core.errors import InputError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.fields.moments import END_OF_1970_US, FORMATS_FOR_NUMBERS
-from riskstream.core.records import Audit, DriftAlert, ModelEvent
+from riskstream.core.records import DriftAlert, ModelEvent
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.core.runtime.storage import BusyError
 from riskstream.core.times import format_time
@@ -131,9 +131,9 @@ class RolloutController:
         in_use = (self.rollout.champion, challenger and challenger.version)
         self._deciders = {v: decider for v, decider in self._deciders.items() if v in in_use}
 
-    def observe(self, records: Sequence[Audit]) -> None:
+    def observe(self, decisions: LoggedDecisions) -> None:
         """Takes new decisions, for the champion's drift monitor and the challenger's statistics."""
-        logged = self._redated(LoggedDecisions.of(self._flow, records))
+        logged = self._redated(decisions)
         self._report_wrong_dates(logged)
         state = self._state
         state.events += len(logged)
@@ -145,9 +145,7 @@ class RolloutController:
             state.watched_from_us = min(first_us, state.watched_from_us or first_us)
             self._alert(self._monitor.observe(logged))
         if state.trial and self.rollout.champion:
-            whole = list(filter(has_features, records))
-            if len(whole) < len(records):
-                logged = self._redated(LoggedDecisions.of(self._flow, whole))
+            logged = logged.take(np.flatnonzero(logged.has_features))
             with suppress(InputError):  # `_review_challenger` says what is wrong with the model.
                 deciders = map(
                     self._decider, (self.rollout.champion, state.trial.challenger.version)
@@ -343,7 +341,7 @@ class RolloutController:
 
     def _assess(self, stats: ChallengerStats, is_current: bool) -> ChallengerStatus:
         """The challenger's status. A decline rate that holds it back goes into the journal."""
-        trained_rate = self._monitor.reference.decline_rate if self._monitor else None
+        trained_rate = self._monitor.trained_decline_rate if self._monitor else None
         is_over = not stats.is_tainted and stats.declines_too_many(self._flow, trained_rate)
         overdeclining = stats.challenger if is_over else None
         if self.rollout.overdeclining != overdeclining:

@@ -15,7 +15,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from riskstream.core.bins import bin_column
 from riskstream.core.columns import Column, Columns, Integers, Mask, Numbers, factorize
@@ -97,6 +96,8 @@ def _separation(auc: float) -> float:
 
     It adds up over independent inputs.
     """
+    from scipy.special import ndtri  # Large, and workers import this module.
+
     return float(2 * ndtri(min(auc, 0.9999)) ** 2) if auc > 0.55 else 0
 
 

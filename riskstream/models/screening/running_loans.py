@@ -9,7 +9,6 @@ its own labels allow, and one that is mostly running is left out. No running loa
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from riskstream.core.columns import Column, Columns, Integers, Mask, Numbers, factorize
 from riskstream.core.privacy import snake_case
@@ -55,6 +54,8 @@ class _Cohorts:
         own = weights[rows]
         bad, good = (np.bincount(cohort, own * (states[rows] == state)) for state in (BAD, GOOD))
         size = np.bincount(cohort, own)
+        from scipy.optimize import isotonic_regression  # Large, and workers import this module.
+
         return cls(rows, cohort, bad, good, size, isotonic_regression(1 - (bad + good) / size).x)
 
     def never_labelled(self) -> float:

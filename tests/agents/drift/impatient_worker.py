@@ -15,9 +15,9 @@ from riskstream.cli.main import main
 skipped_s = 0
 
 
-def slow_review(agent, is_behind, real=drift_agent.DriftAgent._review):
+def slow_review(agent, whole_s, real=drift_agent.DriftAgent._review):
     global skipped_s
-    due = real(agent, is_behind)
+    due = real(agent, whole_s)
     if not skipped_s:
         skipped_s = 3600
         print("this review took an hour", file=sys.stderr)

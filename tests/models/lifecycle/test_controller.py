@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from riskstream.audit.columns import read_record
+from riskstream.audit.columns import LoggedDecisions, read_record
 from riskstream.audit.labels.index import BadEvent
 from riskstream.audit.queries.sampler import DecisionSampler
 from riskstream.core.records import DriftAlert
@@ -39,7 +39,8 @@ class Loop:
         causes = {}
         for self.day in range(self.day + 1, self.day + 1 + days):  # noqa: B020
             self.controller.refresh(self.site.project)
-            self.controller.observe(self._decide(payments(self.day, 1, **traffic)))
+            records = self._decide(payments(self.day, 1, **traffic))
+            self.controller.observe(LoggedDecisions.of(self.site.flow, records))
             self.controller.observe_labels(self.bad)
             if cause := self.controller.act(may_retrain=True):
                 causes[self.day] = cause
@@ -274,7 +275,8 @@ def test_no_alert_is_not_claimed_while_the_champions_windows_lack_history(tmp_pa
     audits = site.decide(rows)
 
     def unknown_after(audits):
-        controller.observe([read_record(msgspec.json.encode(audit)) for audit in audits])
+        records = [read_record(msgspec.json.encode(audit)) for audit in audits]
+        controller.observe(LoggedDecisions.of(site.flow, records))
         flows = {FLOW: controller.status(False)}
         status = DriftStatus(time=format_time(time.time() * 1e6), is_behind=False, flows=flows)
         return why_unknown(status, FLOW, time.time())
@@ -315,7 +317,9 @@ def test_nothing_is_promoted_while_later_decisions_wait(challenged):
     challenged.configure(edit=AUTOMATIC)
     loop = Loop(challenged, day=52)
     loop.controller.refresh(challenged.project)
-    loop.controller.observe(challenged.decide(payments(53, 3, new_fraud=True)))
+    loop.controller.observe(
+        LoggedDecisions.of(challenged.flow, challenged.decide(payments(53, 3, new_fraud=True)))
+    )
     for is_current, stage in ((False, "shadow"), (True, "canary")):
         loop.controller.act(may_retrain=False, is_current=is_current)
         assert challenged.state.challenger.stage == stage
@@ -325,7 +329,7 @@ def test_payments_from_the_future_move_no_clock(site):
     ahead = [row | {"at": time.time() + 23 * 3600} for row in payments(99, 1)]
     loop = Loop(site)
     loop.live(1)
-    loop.controller.observe(site.decide(ahead))
+    loop.controller.observe(LoggedDecisions.of(site.flow, site.decide(ahead)))
     assert loop.controller.now_us < day_us(33)
     assert ("future_dates", FLOW) in [(own.kind, own.subject) for own in IMPAIRMENTS.current()]
     IMPAIRMENTS.clear("future_dates", FLOW)

@@ -1,0 +1,53 @@
+"""How the workers divide the label slices among themselves, each deciding for itself.
+
+A worker that should have more names itself a slice's heir, indexes that slice, and only then is
+given it. So adding a worker delays no label.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+
+class SliceState(Struct, omit_defaults=True):
+    """One slice's entry in Redis."""
+
+    owner: str | None = None
+    """The only worker that writes this slice's labels."""
+    heir: str | None = None
+    is_ready: bool = False
+    """Whether the heir has indexed the slice."""
+    done_s: float = 0
+    """All that had been archived by this wall-clock time is applied."""
+    edition: str = ""
+    """The hash of its bad events. Empty until an owner has stored them."""
+    redo_from_us: float | None = None
+    """Redis may have lost what was written from then on."""
+    redo_id: str = ""
+
+
+def plan(
+    table: Sequence[SliceState], me: str, members: Collection[str], order: Sequence[int]
+) -> None:
+    """Changes the table as the worker `me` should. `order` has first the slices that it prefers."""
+    for state in table:
+        if state.heir not in members:
+            state.heir, state.is_ready = None, False
+        if state.owner not in members or (state.owner == me and state.is_ready):
+            state.owner, state.heir, state.is_ready = state.heir, None, False
+    least, rest = divmod(len(table), len(members))
+    most = least + bool(rest)
+    preferred = [table[number] for number in order]
+    loads = Counter(state.heir or state.owner for state in table)
+    for state in preferred:
+        if not state.owner and loads[me] < most:
+            state.owner = me
+            loads[me] += 1
+    for state in preferred:
+        if not (other := state.heir or state.owner):
+            continue
+        if loads[other] > least > loads[me] or loads[other] > most > loads[me]:
+            state.heir, state.is_ready = None if state.owner == me else me, False
+            loads[other] -= 1
+            loads[me] += 1

@@ -1,0 +1,176 @@
+"""Workers divide the labels among themselves, and together give what one worker does."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from hashlib import blake2b
+
+import pytest
+
+from riskstream.agents.archiving.bad_events import AllBadEvents
+from riskstream.agents.archiving.label_joiner import LabelJoiner
+from riskstream.agents.archiving.label_writer import LabelWriter
+from riskstream.agents.archiving.slice_plan import SliceState, plan
+from riskstream.agents.archiving.slice_table import SliceTable
+from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.store import Archive, archive_key
+from riskstream.audit.labels.index import LabelIndex
+from riskstream.audit.labels.slices import ALL_SLICES, SLICES
+from riskstream.core.readers.label_reports import LabelReport
+from riskstream.core.redis.keyspace import open_keyspace
+from riskstream.core.redis.lease import Lease
+from riskstream.core.runtime.background_lag import BACKGROUND_LAG
+from tests.audit.test_parsed import TIME_US, record
+from tests.support.program import write_project
+
+FLOW = "transactions"
+
+
+def add_events(archive, numbers):
+    records = (record(n, {"outcome": "approve", "score": n / 1000}) for n in numbers)
+    archive.write("audit", [audit_row(own, 0, 0) for own in records])
+
+
+def add_labels(archive, numbers, bad=True, after_us=1):
+    labels = (LabelReport(FLOW, f"p{n}", bad, TIME_US + after_us, None, None) for n in numbers)
+    archive.write("labels", list(map(label_row, labels)))
+
+
+def settle(table, members):
+    for _ in range(6):
+        for me in members:
+            plan(table, me, members, range(SLICES))
+            for state in table:
+                state.is_ready |= state.heir == me
+    return [state.owner for state in table]
+
+
+def test_slices_end_up_even_and_only_as_many_move_as_must():
+    table = [SliceState() for _ in range(SLICES)]
+    before = settle(table, ["0"])
+    for count in (3, 4, 5, 7, 30, 5, 2):
+        members = [str(n) for n in range(count)]
+        after = settle(table, members)
+        loads = [after.count(member) for member in members]
+        assert (sum(loads), max(loads) - min(loads) <= 1) == (SLICES, True)
+        if count == 4:
+            assert sum(old != new for old, new in zip(before, after, strict=True)) == SLICES // 4
+        before = after
+
+
+def test_an_owner_keeps_a_slice_until_its_heir_has_indexed_it():
+    table = [SliceState(owner="old") for _ in range(SLICES)]
+    for me in ("new", "old"):
+        plan(table, me, ["old", "new"], [*range(12, 24), *range(12)])
+    assert [(own.owner, own.heir) for own in table] == [("old", None)] * 12 + [("old", "new")] * 12
+
+
+def test_slices_that_are_indexed_apart_hold_each_label_once(tmp_path):
+    archive = Archive(str(tmp_path / "archive"))
+    add_events(archive, range(200))
+    add_labels(archive, range(100))
+    index, some = LabelIndex(archive, tmp_path), set(range(8))
+    assert 80 < sum(index.add(file, some) for file in index.new_files(some)) < 120
+    assert index.new_files(some) == []
+    assert set(index.freshest_slices()[:8]) == some
+    first = index.pending(999)
+    for file in index.new_files():
+        index.add(file)
+    assert index.pending(999, some) == first
+    assert len(index.pending(999, ALL_SLICES - some)) == 100 - len(first)
+    assert [len(event.labels) for event in index.pending(999)] == [1] * 100
+
+
+def test_an_index_of_the_first_format_is_taken_over_and_not_built_again(tmp_path):
+    archive = Archive(str(tmp_path / "archive"))
+    add_events(archive, [1])
+    (name,) = archive.files("audit")
+    which = blake2b(archive.name.encode(), digest_size=4).hexdigest()
+    with closing(sqlite3.connect(tmp_path / f"label-index-v1-{which}.sqlite")) as db:
+        db.executescript(
+            "PRAGMA journal_mode = WAL;"
+            "CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, day TEXT);"
+            "CREATE TABLE events (key INTEGER PRIMARY KEY, file, time, declined);"
+            f"INSERT INTO files VALUES (1, '{name}', '{name[10:20]}');"
+            f"INSERT INTO events VALUES ({archive_key(FLOW, 'p1')}, 1, 77, 0);"
+        )
+        index = LabelIndex(archive, tmp_path)
+        db.executescript("INSERT INTO events VALUES (5, 1, 0, 0)")  # The old process goes on.
+    assert not list(tmp_path.glob("label-index-v1*"))
+    add_labels(archive, [1])
+    (labels,) = index.new_files()
+    index.add(labels)
+    assert [(event.file, event.time_us) for event in index.pending(9)] == [(name, 77)]
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """How many events have been written from each project folder."""
+    counts = Counter()
+    write = LabelWriter.write
+
+    async def count(writer, pending):
+        counts[writer.project.folder.name] += len(pending)
+        return await write(writer, pending)
+
+    monkeypatch.setattr(LabelWriter, "write", count)
+    monkeypatch.setattr(BACKGROUND_LAG, "_done_s", {})
+    return counts
+
+
+def test_three_machines_share_the_labels_and_make_up_for_a_lost_one(deployment, tmp_path, written):
+    archive = Archive(str(tmp_path / "archive"))
+    text = (
+        f"archive: {{path: {tmp_path / 'archive'}}}\nflows: "
+        f"{{{FLOW}: {{roles: {{id: id, time: at, amount: amount}}}}}}"
+    )
+
+    async def run(keyspace):
+        async def rounds(count):
+            for joiner in list(joiners.values()) * count:
+                await joiner.catch_up()
+
+        async def bad_numbers():
+            await tables["a"].renew()
+            await bad.refresh()
+            return sorted(round(event.score * 1000) for event in bad.of(FLOW))
+
+        tables = {name: SliceTable(keyspace, Lease(keyspace)) for name in "abc"}
+        joiners = {}
+        for name, table in tables.items():
+            (tmp_path / name).mkdir()
+            joiners[name] = LabelJoiner(write_project(tmp_path / name, text), keyspace, table, {})
+            await table.renew()
+        bad = AllBadEvents(tables["a"])
+        add_events(archive, range(900))
+        add_labels(archive, range(600))
+        await joiners["a"].catch_up()
+        assert (len(await bad_numbers()), bad.is_whole) == (written["a"], False)
+        await rounds(1)
+        assert (await bad_numbers(), bad.is_whole) == (list(range(600)), True)
+        assert written.total() == 600
+        assert all(170 < written[name] < 230 for name in "abc")
+
+        # A loss in Redis has every owner write its part again.
+        redoing = asyncio.create_task(joiners["a"].redo(0))
+        while not redoing.done():
+            await rounds(1)
+        assert written.total() == 1200
+
+        del joiners["c"]
+        await tables["c"].leave()
+        add_labels(archive, range(300), bad=False, after_us=2)
+        await rounds(1)
+        assert await bad_numbers() == list(range(300, 600))
+        await keyspace.delete_all()
+        assert (await bad_numbers(), bad.is_whole) == (list(range(300, 600)), False)
+        await rounds(2)
+        assert (await bad_numbers(), bad.is_whole) == (list(range(300, 600)), True)
+
+    async def connected():
+        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
+            await run(keyspace)
+            await keyspace.delete_all()
+
+    asyncio.run(connected())
