@@ -6,9 +6,18 @@
 -- Two more fields of the tree's hash:
 --   swept   The leaves before this time have been folded. An older event moves it back.
 --   folded  No fold has an event this late.
+-- A fold takes any row among its events for a repeat. So nothing is folded while the key
+-- KEY:tree:filling says that a backfill or a rebuild is adding old events, in whatever order.
 
 local LEAVES_AT_ONCE = 16 -- Four times what a full tail adds, so that a backlog is worked off.
 local fold_before = job.step and cutoff > 0 and cutoff + job.folded_span or 0
+
+local FILLING_S = 3600
+local taken_for_folded = 0 -- How many of the call's rows lay among a fold's events.
+
+local function hold_folding(key)
+  call('SET', key .. ':tree:filling', 1, 'EX', FILLING_S)
+end
 
 local function time_field(tree, name)
   return tonumber(call('HGET', tree, name)) or 0
@@ -41,7 +50,7 @@ local function fold(tree, top, added)
     if row.arrival > 0 then swept = math.min(swept, row.time) end
   end
   local sweep = { from = swept, after = swept, leaves = 0, rows = {} }
-  top = take_leaves(tree, top, sweep)
+  if call('EXISTS', tree .. ':filling') == 0 then top = take_leaves(tree, top, sweep) end
   local rows = {}
   for _, row in ipairs(tidy(sweep.rows)) do
     if row.fold or row.state or row.arrival < 0 then
@@ -82,6 +91,15 @@ local function folded_times(tree)
       end
     end
     return folds[start] and folds[start][FIRST] <= time and time <= folds[start][LAST]
+  end
+end
+
+-- The same for rows that are being added, which it counts.
+local function counting(is_folded)
+  return function(time)
+    local is_taken = is_folded(time)
+    if is_taken then taken_for_folded = taken_for_folded + 1 end
+    return is_taken
   end
 end
 

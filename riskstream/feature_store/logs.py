@@ -84,6 +84,8 @@ class SeriesLogs:
         self, keyspace: Keyspace, feed: Feed, cutoffs_us: Mapping[Series, int], cache: TailCache
     ) -> None:
         self.cache = cache
+        self.taken_for_folded = 0
+        """How many rows were left out because they lay among a coarse tail's summarised events."""
         self.feed, self.series = feed, feed.series
         self.names = [window.name for window in feed.windows]
         self.scanner = kernel.KernelScanner(feed.windows) if kernel.can_scan(feed.windows) else None
@@ -91,6 +93,10 @@ class SeriesLogs:
         self._cutoffs_us = cutoffs_us
         self._job = _job(feed)
         self._last_digests: tuple[Collection[Any], list[bytes]] = [], []
+
+    def hold_folding(self) -> None:
+        """Keeps a coarse tail from summarising the logs that these calls add to, for an hour."""
+        self._job["holds_folding"] = bool(self.series.coarse)
 
     def digests(self, names: Collection[Any]) -> list[bytes]:
         """What stands for each entity in Redis."""
@@ -154,8 +160,11 @@ class _Request:
         self._sent, self._ends = kernel.pack(call.rows, call.counts, self._copies, stamp)
         self.arguments = [call.logs.job(name, call), self._sent]
 
-    def reply(self, tails: list[Any], trees: list[tuple[int, bytes, list[bytes]]]) -> Reply:
+    def reply(
+        self, tails: list[Any], trees: list[tuple[int, bytes, list[bytes]]], taken_for_folded: int
+    ) -> Reply:
         """Completes what the script has returned, and keeps copies of the tails with no tree."""
+        self._call.logs.taken_for_folded += taken_for_folded
         start, sent = 0, b"" if self._is_peek else self._sent
         for place, end in enumerate(self._ends):
             if tails[place] == _AS_COPIED:

@@ -8,7 +8,7 @@ Windows over outcomes and refunds are left to `deferred.py`.
 import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -59,6 +59,17 @@ class OnlineWindows:
         """The names of the turns that `update` takes."""
         self._lone = [logs for logs in self._read if lone.suits(logs)]
         self._not_lone = [logs for logs in self._read if logs not in self._lone]
+
+    def for_filling(self) -> Self:
+        """These windows, made ready for old events that come in any order beside live ones."""
+        for logs in self._own:
+            logs.hold_folding()
+        return self
+
+    def taken_for_summarised(self) -> dict[str, int]:
+        """For each coarse window, the events that could not be told from summarised ones."""
+        found = {name: logs.taken_for_folded for logs in self._own for name in logs.names}
+        return {name: count for name, count in found.items() if count}
 
     async def update(self, events: Events, turn: TakeTurn = nullcontext) -> dict[str, Numbers]:
         """Counts the events, unless they have been counted, and returns their windows.

@@ -38,7 +38,7 @@ local function add(key, place, given, trees)
     local tree, spans = key .. ':tree', job.spans[tostring(place - 1)] or NONE
     local times, names = times_and_names(given)
     local leaves, summaries
-    leaves, summaries, counted = look_up(tree, times, names, spans, job.step and folded_times(tree))
+    leaves, summaries, counted = look_up(tree, times, names, spans, job.step and counting(folded_times(tree)))
     trees[#trees + 1] = job.read and { place - 1, leaves, summaries } or nil
   end
   if job.name == 'peek' then return table.concat(pieces) end
@@ -76,7 +76,7 @@ local function join(key)
 end
 
 -- Adds each event unless it is there. A peek stores nothing. Returns each tail, and {place of the
--- key, leaves, summaries} for each tree.
+-- key, leaves, summaries} for each tree, and the number of rows that a fold took for its own.
 -- A caller that names a copy has found none of its rows in it. If that copy is current, the tail is
 -- not even read, and the reply is AS_COPIED.
 local function update()
@@ -84,6 +84,7 @@ local function update()
   for place, key in ipairs(KEYS) do
     local copied, size = unpack_row('<c6I3', sent, at)
     local given = sub(sent, at + STAMP, at + STAMP + SIZE + size + STAMP - 1)
+    if job.holds_folding then hold_folding(key) end
     local is_copied = copied ~= NO_COPY and ends_in(key, copied)
     if is_copied and (is_peek or push(key, given) <= MAX_PIECES) then
       tails[place] = AS_COPIED
@@ -93,7 +94,7 @@ local function update()
     end
     at = at + STAMP + #given
   end
-  return { tails, trees }
+  return { tails, trees, taken_for_folded }
 end
 
 -- Replaces the marks of the given events.

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import textwrap
 import uuid
 from dataclasses import replace
 
@@ -157,6 +158,39 @@ def test_an_event_later_than_the_exact_part_is_not_counted_and_gets_no_wrong_val
     assert both["previous_card_60_0"][1] == 2
     assert again["max_card_600_25"][0] == 2
     assert again["count_card_600_25"][0] == 3 * (575 + 1)
+
+
+@pytest.mark.parametrize("is_gap_old", [False, True])
+def test_a_fill_in_any_order_loses_nothing_or_says_how_much(services, flow, is_gap_old):
+    old = [Event(f"e{n}", n // 3, "c", "s", 2) for n in range(1200)]
+    live = [Event(f"l{n}", 600, "c", "s", 2) for n in range(600)]
+
+    async def story(store, _):
+        filler = OnlineWindows(store._keyspace, flow).for_filling()
+        move_on(store, 600)
+        await (store if is_gap_old else filler).add(as_columns(old[::2]))
+        await store.add(as_columns(live[:300]))
+        await filler.add(as_columns(old[1::2]))
+        await store.add(as_columns(live[300:]))
+        windows = await store.update(as_columns([Event("last", 600, "c", "s", 2)]))
+        name = "count_card_600_25"
+        return windows[name][0], filler.taken_for_summarised().get(name, 0)
+
+    counted, unsure = in_redis(services, flow, story)
+    assert counted + unsure == len(old)
+    assert bool(unsure) == is_gap_old
+
+
+def test_a_window_over_labels_takes_nothing_from_a_table(tmp_path):
+    (tmp_path / "shops.csv").write_text("shop,risk\ns,1\n")
+    features = (
+        "risk: {table: shops, key: shop, field: risk}, is_risky: risk > 0, "
+        f"n: {{by: card, agg: bad_count, window: 1h, where: is_risky, {COARSE}}}"
+    )
+    text = reference.project_text([]).replace("features: {", "features: {" + features)
+    tables = "\ntables: {shops: {file: shops.csv, key: shop, fields: {risk: number}}}\n"
+    with pytest.raises(InputError, match="is_risky comes from a table"):
+        write_project(tmp_path, textwrap.dedent(text) + tables)
 
 
 def test_it_is_part_of_the_definition_and_has_a_log_of_its_own(tmp_path):

@@ -263,7 +263,7 @@ class RedisRestorer:
         return events, ~np.isin(np.arange(len(ids)), list(faults | mapped.faults))
 
     async def _count(self, flow: Flow, events: Events) -> None:
-        windows = OnlineWindows(self.keyspace, flow)
+        windows = OnlineWindows(self.keyspace, flow).for_filling()
         for start in range(0, len(events), AT_ONCE):
             await windows.add(events.take(np.arange(start, min(start + AT_ONCE, len(events)))))
 

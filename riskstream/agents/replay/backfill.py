@@ -14,7 +14,7 @@ from riskstream.audit.archive.keys import sealing_key
 from riskstream.audit.archive.rows import backfill_rows, label_row
 from riskstream.audit.archive.store import Archive
 from riskstream.core.columns import Integers, Numbers
-from riskstream.core.errors import InputError
+from riskstream.core.errors import InputError, name_some
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.sections.evidence_graph import graph_settings
 from riskstream.core.readers.events import Events
@@ -24,7 +24,8 @@ from riskstream.core.readers.labels import BAD, UNKNOWN
 from riskstream.core.readers.related import DECIDED, RelatedHistory
 from riskstream.core.records import Label
 from riskstream.core.redis.keyspace import Keyspace, open_keyspace
-from riskstream.core.runtime.telemetry import progress
+from riskstream.core.redis.layout_record import BACKFILLED
+from riskstream.core.runtime.telemetry import progress, warn
 from riskstream.core.times import parse_moment
 from riskstream.core.watermark import watermark_us
 from riskstream.decisions.pipeline.stream_counter import failure_labels
@@ -120,15 +121,23 @@ async def backfill(project: Project, flow: Flow, history: LabelledHistory, redis
     rows = np.flatnonzero(times_us >= first_us)
     async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
         await CardKeyCheck(project, keyspace).require()
+        await keyspace.command("SET", keyspace.key(BACKFILLED), 1)
         if settings:
             linked = await GraphWriter(project, flow, settings, keyspace).backfill(
                 history, latest_us
             )
         if not flow.is_counted:
             return linked
-        windows = OnlineWindows(keyspace, flow)
+        windows = OnlineWindows(keyspace, flow).for_filling()
         async for _ in _add_in_batches(windows, flow, history, rows, batch_size=500):
             pass
+        if unsure := windows.taken_for_summarised():
+            warn(
+                f"{name_some(list(unsure))}: {max(unsure.values()):,} events lie where the coarse "
+                "tail has only summaries, and were taken to be counted already. If they were "
+                "missing, they still are: change 'coarse', which begins a new log, and backfill "
+                "that"
+            )
         coverage = WindowCoverage(keyspace, flow, windows.cutoffs_us)
         # A wrongly dated row must not bridge the gap between the file and the live events.
         await coverage.extend_back(first_us, history.end_us)

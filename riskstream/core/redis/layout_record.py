@@ -16,6 +16,9 @@ from riskstream.core.redis.connection import Client
 from riskstream.core.redis.layout import FIRST_TAGS, Layout
 
 FENCE = b"this project has moved to other hash tags; see: riskstream reshard --help"
+BACKFILLED = "backfilled-1"
+_LEFT_BY_BACKFILLS = (BACKFILLED, "card-keys-1", "card-key-id")
+"""A backfill writes no loss marker. Those of earlier releases left only the card key's id."""
 _SCRIPT = Path(__file__).with_name("layout_record.lua").read_bytes()
 
 
@@ -68,7 +71,8 @@ async def layout_in_force(
     client: Client, project: str, proposed: Layout | None = None
 ) -> LayoutRecord | None:
     """The project's layout, or None if it has none yet. In that case `proposed` is recorded."""
-    keys = record_key(project), *fenced_keys(project)
+    signs = (f"rs1:{project}:{{0}}:{purpose}" for purpose in _LEFT_BY_BACKFILLS)
+    keys = record_key(project), *fenced_keys(project), *signs
     arguments = [msgspec.json.encode(LayoutRecord(tags=FIRST_TAGS))]
     if proposed:
         arguments += [msgspec.json.encode(LayoutRecord(tags=proposed.count)), FENCE]

@@ -3,6 +3,7 @@
 The manual's table, `doctor` and the test under ACLs all come from the lists here.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from riskstream.core.redis.keyspace import Keyspace, LuaScript
@@ -25,6 +26,7 @@ CALLS = {
 }
 """By purpose, an example of each command that is used, for Redis to judge and not to run."""
 COMMANDS = {purpose: [call.split()[0].lower() for call in own] for purpose, own in CALLS.items()}
+FOR_RESHARDING = ("SCAN 0", "DUMP key", "PEXPIRETIME key", "RESTORE key 0 1")
 FOR_CONNECTING = {
     "Naming the client library": ["client|setinfo"],
     "A database other than 0": ["select"],
@@ -39,8 +41,8 @@ def acl_rules(project: str) -> list[str]:
     return [f"~rs1:{project}:*", *(f"+{command}" for group in groups for command in group)]
 
 
-async def denied_commands(keyspace: Keyspace) -> list[str]:
-    """The commands that this login may not run on the project's keys."""
-    calls = [call.encode() for own in CALLS.values() for call in own]
+async def denied_commands(keyspace: Keyspace, more: Sequence[str] = ()) -> list[str]:
+    """Those of the usual commands, and of `more`, that this login may not run."""
+    calls = [call.encode() for own in (*CALLS.values(), more) for call in own]
     (denied,) = await keyspace.run(_SCRIPT, [([keyspace.key("permissions")], calls)])
     return [command.decode().lower() for command in denied]

@@ -21,6 +21,7 @@ from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.redis.layout import FIRST_TAGS
 from riskstream.core.redis.layout_record import FENCE, LayoutRecord, Move, fenced_keys, record_key
 from riskstream.core.redis.lease import Lease
+from riskstream.core.redis.permissions import FOR_RESHARDING, denied_commands
 from riskstream.core.runtime.telemetry import Advance
 
 _WITNESS_LIFE_S = 30 * 86_400
@@ -47,7 +48,9 @@ class Resharding:
     target: Keyspace
 
     async def survey(self) -> MoveReport:
-        """Counts the keys to move, and raises if one has no place. It changes nothing."""
+        """Counts the keys to move, and raises if they could not be moved. It changes nothing."""
+        if denied := await denied_commands(self.source, FOR_RESHARDING):
+            raise InputError(f"the move needs these commands in Redis: {', '.join(denied)}")
         counts = Counter[str]()
         async for keys in state_keys(self.source):
             counts.update(new_name(self.source, self.target, key)[0] for key in keys)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import redis
 
+from riskstream.agents.worker.card_key import CardKeyCheck
 from riskstream.cli.doctor.redis import check_redis
 from riskstream.core.errors import ServiceError
 from riskstream.core.redis import keyspace as keyspaces
@@ -272,3 +273,22 @@ def test_nothing_is_moved_beside_a_process_another_move_or_an_unknown_key(single
         own_redis.client.delete(key)
     single.configure(16)
     assert single.state() == before
+
+
+def test_a_project_that_has_only_been_backfilled_keeps_its_tags(single):
+    single.do(lambda keyspace: CardKeyCheck(single.project, keyspace).require())
+    single.configure(64)
+    with pytest.raises(LayoutError, match="have 16 hash tags"):
+        single.do(lambda keyspace: keyspace.connected())
+
+
+def test_a_move_that_redis_would_not_allow_does_not_begin(single, own_redis):
+    single.fill()
+    with redis.Redis.from_url(f"redis://{own_redis.address.removeprefix('redis://')}") as client:
+        client.execute_command("ACL", "SETUSER", "default", "-restore")
+        try:
+            assert "commands in Redis: restore" in single.reshard(64, "--yes", status=2)
+        finally:
+            client.execute_command("ACL", "SETUSER", "default", "+restore")
+    single.configure(16)
+    assert single.state()[0][0] == b"state"

@@ -47,6 +47,8 @@ class FeatureReader:
         self.noun = noun
         """What its events are called, in the plural."""
         self._after_windows: set[str] = set()
+        self.from_tables: set[str] = set()
+        """The features that a change of a table can change."""
         self.features: dict[str, Feature] = {}
         self.variables: dict[str, Variable] = {}
         for name, field in fields.items():
@@ -103,6 +105,7 @@ class FeatureReader:
             feature, variable = self._derived(name, setting)
         elif setting["table"]:
             feature, variable = self._lookup(name, setting)
+            self.from_tables.add(name)
         else:
             feature, variable = read_window()
             self._after_windows.add(name)
@@ -119,6 +122,8 @@ class FeatureReader:
         # Lists change while the logs stay, so nothing that a log holds may depend on one.
         if expression.lists or expression.names & self._after_windows:
             self._after_windows.add(name)
+        if expression.names & self.from_tables:
+            self.from_tables.add(name)
         variable = Variable(expression.kind, name, self.definition_of(expression))
         return DerivedFeature(name, expression, name in self._after_windows), variable
 

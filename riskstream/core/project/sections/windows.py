@@ -67,6 +67,11 @@ class WindowReader:
         if window.step_us:
             _check_coarse(setting["coarse"], window)
         logged = {*series.by, series.of, *(series.where.names if series.where else ())}
+        if series.coarse and window.uses_labels and (changing := logged & self._own.from_tables):
+            setting["coarse"].fail(
+                "a late label must find its event as it was counted, but "
+                f"{min(map(str, changing))} comes from a table, which can change"
+            )
         if not logged.isdisjoint(source.protected):
             self.protected.add(name)
         maturity = series.maturity_us if window.uses_labels else ""
