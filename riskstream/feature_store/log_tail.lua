@@ -7,7 +7,7 @@
 local SLOT, SIZE, STAMP, NAME, HIGH = 21, 3, 6, 14, 2 ^ 48
 local SLOT_FORMAT, FIRST_SLOT = '<c8I6Bi6', SIZE + SLOT + 1
 local MISSING, WHOLE, MILLIONTHS, WIDE, MARK, REST, HEADER = 0, 1, 2, 3, 4, 8, 9
-local FORMAT, TAIL_BYTES, MAX_PIECES = 'RSW2slot', 256 * SLOT, 12
+local FORMAT, TAIL_BYTES, MAX_PIECES = 'RSW2slot', 256 * SLOT, 8
 
 local function slot(id, time, kind, number)
   return pack(SLOT_FORMAT, id, time % HIGH, floor(time / HIGH) + kind * 16, number)
