@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events, fingerprints
+from riskstream.core.records import OUTCOMES
 from riskstream.core.times import format_times
 from riskstream.decisions.policy import APPROVE, Policy
 from riskstream.inference.registry.model import Model
@@ -101,6 +102,8 @@ class _ApprovalCopier:
         is_decided[first] = True
         decided = self._in_full(events.take(np.flatnonzero(is_decided)))
         places = np.cumsum(is_decided) - 1
+        if decided["outcome"][places[first]].as_py() != OUTCOMES[APPROVE] and not is_decided.all():
+            return self._in_full(events)  # A managed list has changed between the two judgements.
         table = decided.take(np.where(is_decided, places, places[first]))
 
         prints = fingerprints(events, list(self._flow.fields))

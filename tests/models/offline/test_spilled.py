@@ -15,11 +15,13 @@ import pytest
 
 import riskstream as api
 from riskstream.cli.output import write_tables
+from riskstream.core.lists import managed
 from riskstream.core.readers.doubts import Timeline
 from riskstream.core.readers.files import set_aside, spill
 from riskstream.core.readers.files.chunks import read_chunks
 from riskstream.core.times import DAY, HOUR, MINUTE, now_us
 from riskstream.core.watermark import history_end_us
+from riskstream.decisions.policy import Policy
 from riskstream.models.offline import decision_table, history
 from riskstream.models.offline.spilled import loading
 from tests.support.payments import START
@@ -59,6 +61,14 @@ flows:
     roles: {id: id, amount: amount, card: pan}
     features: {double: amount * 2}
     rules: [{name: cap, when: amount > 1000, then: decline}]
+"""
+LISTED = """
+lists:
+  watched: {managed: true, of: card}
+flows:
+  transactions:
+    roles: {id: id, time: at, amount: amount, card: pan}
+    rules: [{name: listed, when: card in watched, then: decline}]
 """
 CARDS = ["4111111111111111", "5555555555554444", *(f"c{n}" for n in range(18)), ""]
 
@@ -158,6 +168,25 @@ def test_python_scores_a_large_file_with_a_model_as_if_each_were_decided_in_full
     spill_in_groups(monkeypatch, 200)
     assert flow.score(file).drop_columns("decided_at") == expected
     assert flow.features(file) == features
+
+
+def test_a_card_that_is_listed_during_a_run_does_not_get_the_others_declined(tmp_path, monkeypatch):
+    write_project(tmp_path, LISTED)
+    flow = api.open(tmp_path).flow("transactions")
+    file = tmp_path / "in.csv"
+    rows = (f"p{n},{int(START.timestamp()) + n},5,c{n}\n" for n in range(4))
+    file.write_text("id,at,amount,pan\n" + "".join(rows))
+    judge = Policy.judge
+
+    def judge_and_list(*arguments):
+        result = judge(*arguments)
+        monkeypatch.setattr(Policy, "judge", judge)
+        riskstream(tmp_path, "lists", "add", "watched", "c0")
+        return result
+
+    monkeypatch.setattr(managed, "_FRESH_S", 0)
+    monkeypatch.setattr(Policy, "judge", judge_and_list)
+    assert flow.score(file)["outcome"].to_pylist() == ["decline", "approve", "approve", "approve"]
 
 
 def test_spilled_rows_are_private_and_hold_no_card_number(tmp_path, monkeypatch, opened):
