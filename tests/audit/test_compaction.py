@@ -283,6 +283,19 @@ def test_erasing_and_pruning_give_what_they_give_without_packs(tmp_path, killed_
     assert results[1][-1][1] == ["p5", "p105"]
 
 
+def test_an_erasure_is_not_complete_while_a_restored_file_still_has_the_records(sealed, files):
+    original = sealed.archive.storage.read(files[0])
+    compact(sealed)
+    erase = "erase", "--entity", "merchant=shop1", "--yes"
+    sealed.run(*erase)
+    sealed.archive.storage.write(files[0], original)  # From a replica that copies no deletions.
+    report = sealed.report(*erase, status=1)
+    assert (report["complete"], report["untrusted"]) == (False, [files[0]])
+    sealed.archive.storage.delete(files[0])
+    assert sealed.report(*erase)["complete"]
+    assert sealed.report("verify")["intact"]
+
+
 def test_a_lasting_reader_does_not_keep_what_was_erased_from_a_pack(sealed, files):
     compact(sealed)
     log = AuditLog(sealed.project)

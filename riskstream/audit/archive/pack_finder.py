@@ -65,6 +65,13 @@ class PackFinder:
             files |= dict.fromkeys(self.names(path, entries[path]), entries[path])
         return files
 
+    def doubled(self, folder: str) -> list[str]:
+        """A folder's files that lie by themselves, and are in a pack as well."""
+        entries = self.entries(folder)
+        packs = filter(is_pack, entries)
+        packed = {name for path in packs for name in self.names(path, entries[path])}
+        return sorted(name for name in packed & entries.keys() if not is_pack(name))
+
     def names(self, pack: str, entry: fs.FileInfo) -> list[str]:
         """The names of a pack's files, or its own if it is damaged."""
         try:

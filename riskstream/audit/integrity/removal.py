@@ -224,6 +224,11 @@ def plan_erasure(order_log: OrderLog, entity: EntityQuery) -> RemovalPlan:
                 plan.blanks[name] = np.array(rows)
                 plan.records[kind_of(name)] += len(rows)
             advance(1)
+    # The search read packed copies. A restore can leave a file's own copy, with what was erased.
+    days = (day for kind in _KINDS for day in archive.days(kind))
+    for name in (name for day in days for name in archive.packs.doubled(day)):
+        if name not in by_file:
+            plan.trusted(name)
     plan.events = [row for row in events if row["key"] in keys and row["file"] in plan.blanks]
     return plan
 
