@@ -106,6 +106,9 @@ local function convert(key)
   local old = call('GET', key)
   local kind, _, _, first_arrival = unpack_row('<c8ddd', old)
   if kind ~= 'RSW1tail' and kind ~= 'RSW1tree' then error("a window's log has an unknown format") end
+  -- This fails in any case. If an ACL is the cause, the old log must not be deleted.
+  local refusal = redis.pcall('RPUSH', key, '')
+  if not find(refusal.err, 'WRONGTYPE', 1, true) then error(refusal) end
   local slots = encode_slots(decode(old, ROW + 1, {}))
   return { replace(key, first_piece(kind == 'RSW1tree', first_arrival, { slots })) }
 end
