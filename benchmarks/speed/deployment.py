@@ -68,7 +68,7 @@ class Deployment:
 
     @contextmanager
     def peer(
-        self, kind: str, variant: str, topic: str, tools: Path
+        self, kind: str, variant: str, topic: str, tools: Path, lingers: bool = True
     ) -> Iterator[tuple[RunningProcess, Job]]:
         """Runs a peer with no state, from the topic's beginning. This empties Redis.
 
@@ -84,7 +84,7 @@ class Deployment:
             kafka=self.kafka,
             redis=self.redis,
             triton=self.triton,
-            producer=PRODUCER_SETTINGS,
+            producer=PRODUCER_SETTINGS | ({} if lingers else {"linger.ms": 0}),
             folder=str(self.folder),
             served_model=served_name(self.project.name, self.model),
             onnx_file=str(onnx_file),

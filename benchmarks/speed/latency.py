@@ -12,6 +12,7 @@ from benchmarks.speed.events import FLOW
 from benchmarks.speed.peers.job import Job
 from benchmarks.speed.plan import BenchmarkPlan
 from benchmarks.speed.processes import RunningProcess
+from benchmarks.speed.report import LINGERING_FLOOR
 from benchmarks.speed.testbed import Testbed
 from riskstream.cli.capacity import probe
 from riskstream.cli.capacity.probe import poisson_times
@@ -66,14 +67,16 @@ def measure(testbed: Testbed, variants: Mapping[str, str]) -> dict[str, Any]:
             steps = {"riskstream": _climb(plan, worker, traffic, plan.headline_s)}
         guarantees = _check_sustained(plan, deployment, steps["riskstream"])
         deployment.keep_records_for_floor()
-        for kind, variant in {"floor": "", **variants}.items():
-            with deployment.peer(kind, variant, f"{kind}-events", tools) as (peer, job):
+        # riskstream lingers only under load, so the floor is measured both ways.
+        for name, variant in {"floor": "", LINGERING_FLOOR: "", **variants}.items():
+            kind, lingers = name.partition("_")[0], name == LINGERING_FLOOR
+            with deployment.peer(kind, variant, f"{name}-events", tools, lingers) as (peer, job):
                 if kind == "flink":
                     _warm_jvm(plan, deployment, peer, job)
                 first_row = deployment.count(job.topic)
                 traffic = Traffic(deployment.kafka, job.topic, job.decisions, first_row)
                 headline_s = plan.headline_s if kind in {"floor", "flink"} else plan.step_s
-                steps[kind] = _climb(plan, peer, traffic, headline_s)
+                steps[name] = _climb(plan, peer, traffic, headline_s)
     problems = [] if guarantees["holds"] else [f"decisions: {guarantees}"]
     checks = {"guarantees": guarantees, "warnings": worker.warnings, "problems": problems}
     return {"steps": steps, "variants": variants} | checks

@@ -25,6 +25,7 @@ PARTS = (
     "flat",
 )
 _PACKAGES = ("riskstream", "faust-streaming", "confluent-kafka", "redis", "onnxruntime", "numpy")
+LINGERING_FLOOR = "floor_lingering"
 Report = dict[str, Any]
 
 
@@ -74,6 +75,12 @@ def _at_rate(part: Report, rate: int, figure: str) -> Report:
     }
 
 
+def _over_floor(latencies_ms: Report) -> float | None:
+    """riskstream's latency over that of the better of the two floors."""
+    floors = filter(None, (latencies_ms["floor"], latencies_ms.get(LINGERING_FLOOR)))
+    return _ratio(latencies_ms["riskstream"], min(floors, default=None))
+
+
 def with_headlines(parts: Report) -> Report:
     """The parts with their headline ratios. Each ratio is within one part, and so within
     one run.
@@ -109,8 +116,8 @@ def with_headlines(parts: Report) -> Report:
     if part := parts.get("latency"):
         report["p99_ms_at_1000"] = p99 = _at_rate(part, 1000, "p99_ms")
         report["p50_ms_at_200"] = p50 = _at_rate(part, 200, "p50_ms")
-        ratios["p50_over_floor"] = _ratio(p50["riskstream"], p50["floor"])
-        ratios["p99_over_floor"] = _ratio(p99["riskstream"], p99["floor"])
+        ratios["p50_over_floor"] = _over_floor(p50)
+        ratios["p99_over_floor"] = _over_floor(p99)
     if part := parts.get("burst"):
         ratios["burst_p99_over_quiet"] = _ratio(part["burst"]["p99_ms"], part["quiet"]["p99_ms"])
     if part := parts.get("flat"):
