@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
     for_code,
 )
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import TopicPartition
 
@@ -67,6 +69,11 @@ class _CommittedRecords(PartitionRecords):  # type: ignore[misc]
         headers = tuple(own.headers)
         return Record(topic, partition, own.offset, own.timestamp, own.key, own.value, headers)
 
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        # Compaction can leave a marker's batch empty, which aiokafka takes for an error.
+        marker = next(batch, None)
+        return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+
 
 @dataclass(slots=True)
 class _Cursor:
@@ -79,6 +86,7 @@ class _Cursor:
     arrived: PartitionAnswer | None = None
     """The batches from `position` on. No more are asked for until these have been taken."""
     retry_at: float = 0
+    taken_at: float = 0
 
     def take(self, is_wanted: bool) -> FetchedPartition:
         records: list[Record] = []
@@ -89,6 +97,7 @@ class _Cursor:
             )
             records = list(reader._records_iterator)
             self.position, self.arrived = reader.next_fetch_offset, None
+            self.taken_at = time.monotonic()
         return FetchedPartition(self.tp.partition, records, self.position, self.end, self.answers)
 
 
@@ -106,7 +115,6 @@ class Fetcher:
         """The positions that turned out not to be in their partitions."""
         self._connections: dict[int, Any] = {}
         self._requests: dict[int, asyncio.Task[None]] = {}
-        self._sent = 0
         self._failure: Exception | None = None
         self._waiter: asyncio.Future[None] | None = None
 
@@ -172,10 +180,10 @@ class Fetcher:
         return is_all_asked
 
     def _request_for(self, cursors: list[_Cursor], may_wait: bool) -> FetchRequest:
-        # Only the first partition with records may exceed the size limit, so they take turns.
-        self._sent += 1
-        first = self._sent % len(cursors)
-        positions = {own.tp.partition: own.position for own in cursors[first:] + cursors[:first]}
+        # Only the first partition with records may exceed the size limit, so the one that has
+        # gone longest without any comes first.
+        in_turn = sorted(cursors, key=attrgetter("taken_at"))
+        positions = {own.tp.partition: own.position for own in in_turn}
         wait_ms, min_bytes = (_WAIT_MS, 1) if self._is_prompt else (_LEISURE_MS, _LEISURE_BYTES)
         wait_ms = wait_ms if may_wait else _SHORT_WAIT_MS
         return FetchRequest(self._topic, positions, wait_ms, min_bytes)

@@ -1,10 +1,13 @@
 """Fetching from two leaders that answer from a script, fail, and hand partitions over."""
 
 import asyncio
+import struct
+from collections import Counter
 
 import pytest
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c
 
 from riskstream.streams.consumer.backlog import Membership
 from riskstream.streams.consumer.fetch_request import PartitionAnswer
@@ -68,7 +71,7 @@ def read(cluster, count):
         fetcher, values = Fetcher(cluster, "t", True), []
         async with asyncio.timeout(10):
             while len(values) < count:
-                _, parts = await fetcher.fetch({0, 1}, 0.3)
+                _, parts = await fetcher.fetch(cluster.leaders, 0.3)
                 values += [record.value for part in parts for record in part.records]
         fetcher.disconnect()
         return values
@@ -91,3 +94,40 @@ def test_a_position_that_the_leader_lacks_is_reported_and_reset():
 def test_a_topic_that_may_not_be_read_is_an_error():
     with pytest.raises(TopicAuthorizationFailedError):
         read(Cluster({0: [DENIED]}), 1)
+
+
+def at(offset, batches):
+    return struct.pack(">q", offset) + batches[8:]
+
+
+class LargeBatches(Cluster):
+    """Two leaders of two endless partitions each, whose batches all exceed the size limit."""
+
+    def __init__(self):
+        self.leaders = {0: 0, 1: 0, 2: 1, 3: 1}
+        self.membership = Membership(list(self.leaders), 1, "me")
+
+    async def locate(self, lost):
+        return self.membership, dict.fromkeys(self.leaders, 0)
+
+    async def connect(self, leader):
+        return self
+
+    async def send(self, request):
+        (first, position), (other, _) = request.positions.items()
+        served = PartitionAnswer(first, 0, 1000, (), at(position, batch(b"%d" % first)))
+        return [served, PartitionAnswer(other, 0, 1000, (), b"")]
+
+    def close(self):
+        pass
+
+
+def test_partitions_with_large_batches_take_turns_at_each_leader():
+    assert Counter(read(LargeBatches(), 40)) == {b"0": 10, b"1": 10, b"2": 10, b"3": 10}
+
+
+def test_a_transaction_marker_that_compaction_has_emptied_is_skipped():
+    is_marker, producer = 0x30, 7
+    body = struct.pack(">hiqqqhii", is_marker, 0, -1, 1000, producer, 0, -1, 0)
+    marker = struct.pack(">qiibI", 0, len(body) + 9, 0, 2, calc_crc32c(body)) + body
+    assert read(Cluster({0: [marker + at(1, batch(b"a"))]}), 1) == [b"a"]
