@@ -22,6 +22,8 @@ _pack: Any = hiredis.pack_command
 _parse_error: Any = BaseParser.parse_error
 _FATAL = (RedisConnectionError, ReadOnlyError)
 """Error replies after which a connection is of no more use."""
+_PUSH = cast(Any, hiredis).PushNotification
+"""What a server may send unasked, if the address has `protocol=3`."""
 
 
 class _Call(NamedTuple):
@@ -74,6 +76,8 @@ class _Wire(asyncio.Protocol):
             self.close(error)
 
     def _take(self, reply: Any) -> None:
+        if isinstance(reply, _PUSH):
+            return
         if isinstance(reply, _FATAL):
             raise reply
         if not self._calls:

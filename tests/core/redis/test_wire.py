@@ -75,6 +75,19 @@ def test_a_connection_that_is_closed_fails_its_call_and_is_not_used_again(servic
     asyncio.run(story())
 
 
+def test_a_message_that_the_server_pushes_is_not_taken_for_a_reply(services):
+    async def story():
+        key = "test-wire-tracked"
+        async with open_keyspace(
+            f"redis://{services.redis}?protocol=3", "shop", check="none"
+        ) as own:
+            watch = [("CLIENT", "TRACKING", "ON"), ("GET", key)]
+            replies = await own.exchange([*watch, ("SET", key, 1, "PX", 1000), ("DEL", key)])
+            assert replies == [b"OK", None, b"OK", 1]
+
+    asyncio.run(story())
+
+
 @pytest.mark.services
 @pytest.mark.parametrize("new_loop", [asyncio.SelectorEventLoop, uvloop.new_event_loop])
 def test_a_wire_keeps_its_tls_login_and_database_and_notices_a_hang_up(
