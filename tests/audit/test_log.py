@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from riskstream.agents.recovery.restorer import RedisRestorer
+from riskstream.agents.recovery.screening import Screening
 from riskstream.audit.log import AuditLog, DecisionFilter
 from riskstream.audit.queries.review_queue import ReviewQueue
 from riskstream.audit.queries.sampler import DecisionSampler
@@ -20,6 +21,7 @@ from riskstream.cli.capacity.sample import from_archive
 from riskstream.core.project.loader import load_project
 from riskstream.core.readers.events import Events
 from riskstream.core.records import OUTCOMES, RuleResult, record_key
+from riskstream.core.redis.data_loss import DataLossDetector
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.redis.lease import Lease
 from riskstream.core.times import HOUR, format_time, now_us
@@ -230,10 +232,16 @@ def test_the_restorer_gives_the_ledger_the_first(deployment):
         )
     deployment.produce("audit", *map(msgspec.json.encode, (first, later)))
 
+    waited = []
+
+    async def relabel(_from_us, waits):
+        waited.append(waits)
+
     async def restore():
         async with open_keyspace(services.redis, f"test-{uuid.uuid4().hex}") as keyspace:
             enrichers = {FLOW: Enricher(project, flow, {})}
-            parts = keyspace, Lease(keyspace), enrichers, lambda _: asyncio.sleep(0)
+            parts = keyspace, Lease(keyspace), enrichers, relabel, Screening()
+            await DataLossDetector(keyspace).begin()
             ledger = Ledger(keyspace, FLOW, HOUR)
             claim = mapping_hash(project, flow) + b"\xee" * 8
             with closing(RedisRestorer(project, services.kafka, *parts)) as restorer:
@@ -245,3 +253,4 @@ def test_the_restorer_gives_the_ledger_the_first(deployment):
                             return next(iter(result.decided.values()))
 
     assert OUTCOMES[asyncio.run(restore()).outcome] == "approve"
+    assert waited == [False]  # Redis has lost nothing, so no slow worker may hold the restorer up.

@@ -56,7 +56,7 @@ class AllBadEvents:
             if is_new and (content := await self._table.bad_events(number)):
                 what = "a slice of the bad events in Redis"
                 stored = await asyncio.to_thread(unpack, content, _StoredBadEvents, _FORMAT, what)
-                self._slices[number] = state.edition, stored
+                self._slices[number] = edition_of(content), stored  # It may be a later one.
                 self._merged = {}
         self.is_whole = len(self._slices) == SLICES and all(state.edition for state in states)
         if self.is_whole:

@@ -35,7 +35,8 @@ _NEVER_REACHED = (
     "Kafka's topics, until their retention ends. Erase again once what is on them is archived.",
     "Redis's ledger until ledger_retention ends, and these events' amounts in other entities' "
     "windows until those pass.",
-    "The label index of another machine, until its worker next joins labels.",
+    "The label index of another machine, and bad events' times and scores in Redis, until a worker "
+    "next joins labels. Records on their way to the drift agent, for a minute.",
     "Models, with their retained examples and drift references, and the drift agent's state.",
     "Other people's records: their features, their graph diagrams, and notes on their cases.",
     "Input files, tables, imported edges, documents, exports, backups, and a bucket's versions.",

@@ -63,8 +63,11 @@ class LabelJoiner:
             while not await self._round():
                 pass
 
-    async def redo(self, from_us: float) -> None:
-        """Has every slice's owner write again what was written since then, and waits for them."""
+    async def redo(self, from_us: float, waits: bool = True) -> None:
+        """Has every slice's owner write again what was written since then.
+
+        The request stays in Redis until it is done. An owner that is new to a slice may take hours.
+        """
 
         def ask(states: list[SliceState]) -> None:
             for state in states:
@@ -73,6 +76,8 @@ class LabelJoiner:
                 state.redo_id = uuid.uuid4().hex[:16]
 
         await self._table.change(ask)
+        if not waits:
+            return
         await self.catch_up()
         while any(state.redo_from_us is not None for state in self._table.states):
             await asyncio.sleep(_ASK_EVERY_S)

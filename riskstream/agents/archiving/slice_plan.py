@@ -1,7 +1,7 @@
 """How the workers divide the label slices among themselves, each deciding for itself.
 
 A worker that should have more names itself a slice's heir, indexes that slice, and only then is
-given it. So adding a worker delays no label.
+given it. It then applies all that slice's labels that its own index has not seen applied.
 """
 
 from collections import Counter

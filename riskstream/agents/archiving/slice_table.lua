@@ -12,7 +12,6 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local alive_until = string.format('%d', now + ARGV[2])
 redis.call('HSET', key, 'member:' .. ARGV[1], alive_until)
 if ARGV[3] == '1' then redis.call('HSET', key, 'led', alive_until) end
-redis.call('EXPIRE', key, 3600)
 
 local is_changed = 1
 for at = 4, #ARGV, 4 do
@@ -23,16 +22,19 @@ for at = 4, is_changed * #ARGV, 4 do
   if ARGV[at + 3] ~= '' then redis.call('HSET', key, 'bad:' .. ARGV[at], ARGV[at + 3]) end
 end
 
-local members, states = {}, {}
+local members, states, has_request = {}, {}, false
 for _, field in ipairs(redis.call('HKEYS', key)) do
   local kind, name = string.match(field, '^(%a+):(.+)$')
   if kind == 'slice' then
     states[#states + 1] = {name, redis.call('HGET', key, field)}
+    has_request = has_request or string.find(states[#states][2], '"redo_from_us"', 1, true)
   elseif kind == 'member' and tonumber(redis.call('HGET', key, field)) > now then
     members[#members + 1] = name
   elseif kind == 'member' then
     redis.call('HDEL', key, field)
   end
 end
+-- All else can be made again from the workers' indexes.
+if has_request then redis.call('PERSIST', key) else redis.call('EXPIRE', key, 3600) end
 local is_led = tonumber(redis.call('HGET', key, 'led') or 0) > now
 return {is_changed, is_led and 1 or 0, members, states}

@@ -195,8 +195,7 @@ class DriftAgent:
         has_labels = self._bad.is_whole and _labels_lag_s() <= LIMITS_S["labels"]
         is_current = has_labels and time.time() - self._checked_s <= CURRENT_S
         for name, controller in self.controllers.items():
-            if has_labels:
-                controller.observe_labels(self._bad.of(name))
+            controller.observe_labels(self._bad.of(name), has_labels)
             if (silent_s := whole_s - self._heard_s[name]) > 0:
                 controller.idle(silent_s)
             if cause := controller.act(self._trainer.is_free and not due, is_current):

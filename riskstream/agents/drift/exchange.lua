@@ -6,7 +6,7 @@ if not ARGV[1] then
   if waiting then redis.call('DEL', KEYS[1]) end
   return waiting
 end
-local size = redis.call('STRLEN', KEYS[1])
+local size = redis.call('APPEND', KEYS[1], '') -- The documented ACL has no STRLEN.
 if size >= tonumber(ARGV[2]) then return 0 end
 redis.call('APPEND', KEYS[1], ARGV[1])
 if size == 0 then redis.call('EXPIRE', KEYS[1], ARGV[3]) end

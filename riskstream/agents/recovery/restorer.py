@@ -62,8 +62,8 @@ class RedisRestorer:
     keyspace: Keyspace
     lease: Lease
     enrichers: Mapping[str, Enricher]
-    relabel: Callable[[float], Awaitable[None]]
-    """Writes again the labels that were written to Redis from a moment on."""
+    relabel: Callable[[float, bool], Awaitable[None]]
+    """Has the labels from a moment on written to Redis again, and waits for that if told to."""
     screening: Screening
     """While this shows that no record is due, the topic is not read."""
 
@@ -106,7 +106,8 @@ class RedisRestorer:
         if self._state != "whole" and self._reader and self._reader.is_behind:
             return True
         if self._relabel_from_us < np.inf:
-            await self.relabel(self._relabel_from_us)
+            # Only a loss is worth the wait, in which no unrecorded decision is restored.
+            await self.relabel(self._relabel_from_us, self._state != "whole")
             self._relabel_from_us = np.inf
         if self._state == "all":
             await self._gaps.apply(always=self._gap_us)

@@ -28,11 +28,14 @@ from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.readers.fields.mapping import Document
 from riskstream.core.readers.label_reports import LabelReport
+from riskstream.core.runtime.pacing import Throttle
 from riskstream.core.times import now_us
 
 _MAX_BAD_EVENTS = 1_000_000
 _AMONG = f"? >> ({SLICE_SQL}) & 1"
 """Whether a row's key is in the slices whose bits are given."""
+_RETRY_EVERY_S = 30
+"""For an unread file, as that lists the archive from its day on."""
 _MAX_PARAMETERS = 999
 """Of one statement, in the oldest SQLite."""
 
@@ -93,6 +96,7 @@ class LabelIndex:
     def __init__(self, archive: Archive, folder: Path) -> None:
         self._archive = archive
         self._db = open_index(archive.name, folder)
+        self._retries = Throttle(_RETRY_EVERY_S)
 
     def freshest_slices(self) -> list[int]:
         """All slices, with those first that have the least to catch up on."""
@@ -108,11 +112,20 @@ class LabelIndex:
         latest, _ = min(progress.get(number, ("", 0)) for number in slices)
         # Another machine may still be writing yesterday's folder.
         since = str(date.fromisoformat(latest) - timedelta(days=1)) if latest else ""
+        bits = as_bits(slices)
+        unread = self._db.execute("SELECT * FROM unread WHERE ? >> slice & 1", [bits]).fetchall()
+        retried = unread if unread and self._retries.allows() else []
+        since = min([since, *(_day(name) for name, _ in retried)])
         query = "SELECT name FROM files WHERE day >= ? AND NOT lacking & ?"
-        known = set(self._db.execute(query, [since, as_bits(slices)]))
+        known = set(self._db.execute(query, [since, bits]))
         names = (name for kind in DATA_KINDS for name in self._archive.files(kind, since))
         # By day, so that stopping halfway leaves no unread file before `since`.
-        return sorted((name for name in names if (name,) not in known), key=_day)
+        new = sorted((name for name in names if (name,) not in known), key=_day)
+        with self._db as db:  # These have been read since, or pruned.
+            left = set(new)
+            done = [row for row in retried if row[0] not in left]
+            _for_rows(db, "DELETE FROM unread WHERE (name, slice) IN ({})", done)
+        return new
 
     def add(self, name: str, slices: Collection[int] = ALL_SLICES) -> int:
         """Indexes a file's rows of these slices, and returns how many were new.
@@ -123,12 +136,12 @@ class LabelIndex:
         lacking = known[0] if known else as_bits(ALL_SLICES)
         if not (bits := lacking & as_bits(slices)):
             return 0
-        find = partial(_rows_among, bits)
-        if kind_of(name) == "labels":
-            rows = self._archive.read(name, ("key", *LABEL_COLUMNS), find)
-        else:
-            columns = ("key", "flow", "event_time", "declined")
-            rows = self._archive.read(name, columns, find, valid=True)
+        try:
+            rows = self._read(name, bits)
+        except ServiceError:
+            with self._db as db:
+                _for_rows(db, "INSERT OR IGNORE INTO unread {}", [(name, n) for n in slices])
+            raise
         rows.sort(key=itemgetter(0))  # In key order, the inserts touch each page once.
         with self._db as db:
             if (file := self._note_added(name, bits)) is None:
@@ -149,6 +162,12 @@ class LabelIndex:
                 [row[:2] for row in rows],
             )
         return len(rows)
+
+    def _read(self, name: str, bits: int) -> list[Any]:
+        find = partial(_rows_among, bits)
+        if kind_of(name) == "labels":
+            return self._archive.read(name, ("key", *LABEL_COLUMNS), find)
+        return self._archive.read(name, ("key", "flow", "event_time", "declined"), find, valid=True)
 
     def _note_added(self, name: str, bits: int) -> int | None:
         """Returns the file's id, or None if another process has just added one of those slices."""

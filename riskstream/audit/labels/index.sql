@@ -9,6 +9,8 @@ CREATE TABLE IF NOT EXISTS files (
 );
 -- The day and the id of the latest file that has been added for each slice.
 CREATE TABLE IF NOT EXISTS progress (slice INTEGER PRIMARY KEY, day TEXT, file INTEGER DEFAULT 0);
+-- Files that could not be read for some slices, whose progress may have gone past them.
+CREATE TABLE IF NOT EXISTS unread (name TEXT, slice INTEGER, PRIMARY KEY (name, slice));
 CREATE TABLE IF NOT EXISTS events (key INTEGER PRIMARY KEY, file INTEGER, time INTEGER, declined INTEGER);
 CREATE TABLE IF NOT EXISTS labels (
     key INTEGER, flow TEXT, event_id TEXT, bad INTEGER, time INTEGER, kind TEXT, source TEXT,

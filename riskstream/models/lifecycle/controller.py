@@ -152,10 +152,13 @@ class RolloutController:
                 )
                 state.trial.observe(self._flow, logged, before_us, *deciders)
 
-    def observe_labels(self, bad: Sequence[BadEvent]) -> None:
-        """Checks the champion's loss. `bad` are all the events that are now known to be bad."""
+    def observe_labels(self, bad: Sequence[BadEvent], is_whole: bool = True) -> None:
+        """Takes the events that are now known to be bad, and checks the champion's loss.
+
+        With some missing, the loss would seem to fall. A canary can be compared all the same.
+        """
         self._bad, from_us, now_us = bad, self._state.watched_from_us, self.now_us
-        if self._monitor and from_us is not None and now_us is not None:
+        if is_whole and self._monitor and from_us is not None and now_us is not None:
             seen = [event for event in bad if from_us <= event.time_us <= now_us]
             self._alert(self._monitor.check_labels(seen))
 

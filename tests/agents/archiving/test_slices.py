@@ -17,6 +17,7 @@ from riskstream.audit.archive.rows import audit_row, label_row
 from riskstream.audit.archive.store import Archive, archive_key
 from riskstream.audit.labels.index import LabelIndex
 from riskstream.audit.labels.slices import ALL_SLICES, SLICES
+from riskstream.core.errors import ServiceError
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.redis.lease import Lease
@@ -80,6 +81,31 @@ def test_slices_that_are_indexed_apart_hold_each_label_once(tmp_path):
     assert index.pending(999, some) == first
     assert len(index.pending(999, ALL_SLICES - some)) == 100 - len(first)
     assert [len(event.labels) for event in index.pending(999)] == [1] * 100
+
+
+def test_an_old_file_that_could_not_be_read_is_tried_again_after_a_restart(tmp_path):
+    archive = Archive(str(tmp_path / "archive"))
+    add_events(archive, range(50))
+    add_labels(archive, range(50))
+    (name,) = archive.files("labels")
+    old = f"labels/day=2020-01-01/{name.rpartition('/')[2]}"
+    (written,) = tmp_path.rglob(name)
+    file = written.parents[2] / old
+    file.parent.mkdir()
+    content = written.read_bytes()
+    written.unlink()
+    file.write_bytes(content[:-9])
+    index = LabelIndex(archive, tmp_path)
+    _, events = index.new_files()
+    with pytest.raises(ServiceError):
+        index.add(old)
+    index.add(events)
+    file.write_bytes(content)
+    index = LabelIndex(archive, tmp_path)
+    assert index.new_files() == [old]
+    index.add(old)
+    assert len(index.pending(99)) == 50
+    assert LabelIndex(archive, tmp_path).new_files() == []
 
 
 def test_an_index_of_the_first_format_is_taken_over_and_not_built_again(tmp_path):
@@ -157,6 +183,13 @@ def test_three_machines_share_the_labels_and_make_up_for_a_lost_one(deployment, 
         while not redoing.done():
             await rounds(1)
         assert written.total() == 1200
+
+        # A request that nobody waits for does not expire with the table.
+        key = keyspace.key("label-slices-1")
+        await joiners["a"].redo(0, waits=False)
+        assert (written.total(), await keyspace.command("TTL", key)) == (1200, -1)
+        await rounds(1)
+        assert (written.total(), await keyspace.command("TTL", key) > 0) == (1800, True)
 
         del joiners["c"]
         await tables["c"].leave()

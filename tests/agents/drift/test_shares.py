@@ -20,6 +20,7 @@ from riskstream.agents.drift.second_opinions import SecondOpinions
 from riskstream.agents.drift.shares import ShareFormat
 from riskstream.audit.parsed import ParsedAudits
 from riskstream.core.records import DriftAlert
+from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.models.lifecycle.controller import ControllerState, RolloutController
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
@@ -133,6 +134,23 @@ def test_a_share_claims_only_the_offsets_that_its_worker_has_read(site, topic):
     shares = asyncio.run(exchange.collect())
     assert [(own.start, own.end) for own in shares] == [(0, 9), (9, 16), (100, 101), (101, 103)]
     assert [own.safe_us == -math.inf for own in shares] == [False, False, False, True]
+
+
+def test_shares_pass_through_redis_and_expire_there(site, topic, deployment):
+    async def run():
+        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
+            opinions = SecondOpinions(lambda: site.project)
+            sender, holder = (ShareExchange(site.project, keyspace, opinions) for _ in range(2))
+            for first in (0, 5):
+                batch = RecordBatch(topic[0][first : first + 5], {0: 2 * first + 10})
+                batch.membership = "first"
+                sender.offer(batch, ParsedAudits(message.value for message in batch.records))
+                await sender.send()
+            assert 0 < await keyspace.command("TTL", keyspace.key("drift-shares-1")) <= 60
+            assert [(own.start, own.end) for own in await holder.collect()] == [(0, 10), (10, 20)]
+            assert await holder.collect() == []
+
+    asyncio.run(run())
 
 
 def unrecorded(message):

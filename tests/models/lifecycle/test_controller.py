@@ -24,7 +24,8 @@ AUTOMATIC = ("min_events: 100", "min_events: 100, promotion: automatic")
 
 
 class Loop:
-    def __init__(self, site, day=30):
+    def __init__(self, site, day=30, has_all_labels=True):
+        self.has_all_labels = has_all_labels
         self.site, self.day, self.bad, self.alerts = site, day, [], []
         self.controller = RolloutController(site.project, site.flow, ControllerState())
 
@@ -41,7 +42,7 @@ class Loop:
             self.controller.refresh(self.site.project)
             records = self._decide(payments(self.day, 1, **traffic))
             self.controller.observe(LoggedDecisions.of(self.site.flow, records))
-            self.controller.observe_labels(self.bad)
+            self.controller.observe_labels(self.bad, self.has_all_labels)
             if cause := self.controller.act(may_retrain=True):
                 causes[self.day] = cause
             self.alerts += [r for r in self.controller.outbox if isinstance(r, DriftAlert)]
@@ -172,6 +173,17 @@ def test_a_bad_canary_is_rolled_back(site, threshold, guardrail):
     (event,) = (e for e in site.registry.journal.events() if e.kind == "rolled_back")
     assert guardrail in [check.name for check in event.checks if not check.passed]
     assert (site.state.champion, site.state.challenger, event.by) == (1, None, "automation")
+
+
+def test_while_labels_are_behind_a_canary_is_judged_and_the_loss_is_not(site):
+    site.configure(edit=("decline: 0.5", "decline: auto"))
+    site.register_copy(1, thresholds={"review": 1, "decline": 1})
+    site.run("models", "promote", FLOW, 2, "--force", "--to", "canary")
+    loop = Loop(site, has_all_labels=False)
+    loop.live(10)
+    assert "rolled_back" in site.steps()
+    loop.live(15, new_fraud=True)
+    assert "performance" not in {alert.kind for alert in loop.alerts}
 
 
 def test_a_canary_as_good_as_the_champion_stays(site):
