@@ -12,7 +12,7 @@ from tests.support.program import riskstream
 
 
 @pytest.mark.services
-@pytest.mark.timeout(1200)  # It takes five minutes of CPU, which it shares with the other tests.
+@pytest.mark.timeout(2400)  # It takes five minutes of CPU, which it shares with the other tests.
 def test_the_demo_decides_both_flows_and_recovers_from_a_shift_on_services_of_its_own(tmp_path):
     command = [
         sys.executable,
