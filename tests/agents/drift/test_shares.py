@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from collections import Counter
+from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
@@ -26,7 +27,7 @@ from riskstream.models.lifecycle.controller import ControllerState, RolloutContr
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.status import read_status
 from riskstream.streams.consumer.backlog import RecordBatch
-from riskstream.streams.range_reader import RangeMessage
+from riskstream.streams.range_reader import RangeMessage, RangeReader
 from tests.support.shifting_fraud import FLOW, PROJECT, Site, payments
 
 SETTINGS = ("retraining: {after: off}", "drift: {windows: [512]}")
@@ -68,17 +69,17 @@ def whole_topic(site, topic):
     return [share_of(site, topic, n, 0, None) for n in range(3)]
 
 
-def watch(site, topic, shares):
+def watch(site, ends, shares):
     """The alerts, the challenger's counts and the batches' ids, when shares come in this order."""
     controller = RolloutController(site.project, site.flow, ControllerState())
     controller.refresh(site.project)
     merged, ids = ShareMerger({}), []
     for share in shares:
         merged.add(share)
-        while batch := merged.take(ends_of(topic)):
+        while batch := merged.take(ends):
             controller.observe(batch.flows[FLOW])
             ids.append(batch.flows[FLOW].events.ids)
-    assert merged.offsets == ends_of(topic)
+    assert merged.offsets == ends
     alerts = [own for own in controller.outbox if isinstance(own, DriftAlert)]
     told = [(own.kind, own.state, own.row, own.summary) for own in alerts]
     return told, controller.checkpoint().trial, ids
@@ -88,7 +89,8 @@ def test_three_workers_shares_give_one_workers_alerts_in_any_order_and_with_repe
     site, topic, monkeypatch
 ):
     monkeypatch.setattr(merger, "BATCH", 256)
-    alerts, trial, ids = alone = watch(site, topic, whole_topic(site, topic))
+    ends = ends_of(topic)
+    alerts, trial, ids = alone = watch(site, ends, whole_topic(site, topic))
     assert [alert[:2] for alert in alerts][:1] == [("data_quality", "open")]
     assert trial.declines > 0
     assert Counter(id_ for batch in ids for id_ in batch) == Counter(row["id"] for row in ROWS)
@@ -103,9 +105,9 @@ def test_three_workers_shares_give_one_workers_alerts_in_any_order_and_with_repe
     chance.shuffle(spans)
     shares = [opinions.added_to(share_of(site, topic, *span)) for span in spans]
     shares = [sent.decode(sent.encode(share)) for share in shares]
-    assert watch(site, topic, [*shares[:9], share_of(site, topic, 1, 5, 900), *shares]) == alone
+    assert watch(site, ends, [*shares[:9], share_of(site, topic, 1, 5, 900), *shares]) == alone
     monkeypatch.setattr(OfflineDecider, "scores", None)  # The workers have run the models.
-    assert watch(site, topic, shares) == alone
+    assert watch(site, ends, shares) == alone
 
 
 def test_a_share_of_other_columns_or_a_damaged_one_is_dropped(site, topic, tmp_path):
@@ -206,7 +208,26 @@ def test_a_lost_share_is_read_at_once_and_what_a_checkpoint_has_is_not_counted(s
     assert services.reads == [(0, 200, 600)]
 
 
+def read_by_one(site, deployment):
+    """Where the real audit topic ends, and all of it as one reader's shares."""
+    with closing(RangeReader(deployment.services.kafka, deployment.topic("audit"))) as reader:
+        ends, shares = asyncio.run(reader.ends()), []
+        for partition, end in ends.items():
+            start = 0
+            while start < end:
+                messages, reached = reader.read(partition, start, end, len(ROWS))
+                parsed = ParsedAudits(message.value for message in messages)
+                spans = {partition: (start, reached)}
+                shares += ShareFormat(site.project).make(messages, parsed, spans)
+                start = reached
+    return ends, shares
+
+
 def test_three_real_workers_each_do_a_third_and_raise_one_workers_alerts(site, topic, deployment):
+    async def on_lease(command, *values):
+        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
+            await keyspace.command(command, keyspace.key("lease"), *values)
+
     def work():
         pattern = r'^riskstream_shared_work_records_total{work="(\w+)"} (\S+)'
         texts = (httpx.get(f"{address}/metrics").text for address in addresses)
@@ -228,22 +249,25 @@ def test_three_real_workers_each_do_a_third_and_raise_one_workers_alerts(site, t
     shutil.copytree(
         site.folder, deployment.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.yaml")
     )
+    # Nobody judges until all is sent. Halfway, a partition may be days of these events ahead of
+    # the others, and one worker too would take that for a change in volume.
+    asyncio.run(on_lease("SET", "the test"))
     for _ in range(3):
         deployment.start_worker("--only", "archive", "--port=0")
     deployment.wait(lambda: deployment.log().count("ready: reading") == 3)
     addresses = re.findall(r"health are on ([^\"\s]+)", deployment.log())
     deployment.wait(is_shared_out)
-    deployment.wait(
-        lambda: all("label_slices 8.0" in httpx.get(f"{a}/metrics").text for a in addresses)
-    )
     before = work()
     send(topic[n % 3][n // 3].value for n in range(len(ROWS)))
+    deployment.wait_until_committed("audit", f"{deployment.name}.archive-audit")
+    asyncio.run(on_lease("DEL"))
     project = Site(deployment.folder).project
     deployment.wait(lambda: (own := read_status(project)) and own.flows[FLOW].events == len(ROWS))
     deployment.wait(lambda: sum(own["labels"] for own in work()) == len(ROWS))
     for new, old in zip(work(), before, strict=True):
         assert (new - old)["drift"] == pytest.approx(len(ROWS) / 3, abs=1)
         assert new["labels"] == pytest.approx(len(ROWS) / 3, rel=0.1)
-    alone, _, _ = watch(site, topic, whole_topic(site, topic))
+    alone, _, _ = watch(site, *read_by_one(site, deployment))
+    assert [own[:2] for own in alone] == [("data_quality", "open"), ("data_quality", "resolved")]
     alerts = deployment.read("drift-alerts", len(alone))
-    assert sorted((a["kind"], a["state"]) for a in alerts) == sorted(own[:2] for own in alone)
+    assert [(own["kind"], own["state"], own["row"], own["summary"]) for own in alerts] == alone
