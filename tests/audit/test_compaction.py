@@ -21,6 +21,8 @@ from riskstream.audit.integrity import compaction
 from riskstream.audit.log import AuditLog, DecisionFilter
 from riskstream.audit.queries.search import SearchQuery, search_decisions
 from riskstream.core.errors import ServiceError
+from riskstream.core.privacy import CardHasher
+from riskstream.core.project.lost_keys import latest_audit_key, latest_card_keys
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.runtime.storage import Storage
 from riskstream.core.times import DAY, now_us
@@ -324,3 +326,19 @@ def test_it_refuses_beside_a_release_that_cannot_read_packs(sealed, files, reque
     assert "upgrade them: archiver" in sealed.run("compact", status=2).err
     asyncio.run(report())
     assert json.loads(sealed.run("compact", "--json").out)["packs"] == 2
+
+
+def test_the_latest_keys_are_told_from_packs_as_from_their_files(sealed, files):
+    def keys():
+        location = sealed.project.archive
+        return latest_audit_key(location), latest_card_keys(location, sealed.project.models)
+
+    later = CardHasher(b"the key after a rotation")
+    with mock.patch.object(chain, "now_us", return_value=(now_us() // DAY - 3) * DAY + 10**9):
+        rotated = sealed.add([sealed.record(50, card=later(CARD))])
+        sealed.add([sealed.record(51, card=None)])
+    before = keys()
+    assert before == (load_keyring(sealed.folder).current.id, [later.key_id])
+    compact(sealed)
+    assert rotated not in stored(sealed.archive)
+    assert keys() == before

@@ -4,10 +4,11 @@ The project's loader asks before it makes a key, so this reads the archive and t
 itself. It looks only at their latest files.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -21,6 +22,9 @@ from riskstream.core.runtime.storage import Storage
 from riskstream.core.times import format_time, now_us
 
 _MOST_FILES = 10
+_SEAL = "riskstream.seal"
+_DAMAGE = (pa.ArrowException, OSError, ValueError, KeyError)
+"""A damaged file is for `audit verify` to name."""
 _Found = TypeVar("_Found")
 
 
@@ -37,6 +41,27 @@ class _Seal(Struct):
 
     key_id: str
     written_at: str
+
+
+class _PackEntry(Struct):
+    """A file's number of rows in its pack, and its key-value metadata."""
+
+    rows: int
+    notes: dict[str, str]
+
+
+class _Pack(Struct):
+    """The part of a pack's list that tells its files apart."""
+
+    files: list[_PackEntry]
+
+
+class _File(NamedTuple):
+    """A file of the archive: its seal, and its rows among the events that it is stored with."""
+
+    seal: bytes | str
+    events: Callable[[], pa.ChunkedArray]
+    rows: slice
 
 
 class _Policy(Struct):
@@ -104,29 +129,52 @@ def latest_audit_key(archive: str) -> str | None:
     return max(seals, key=lambda seal: seal.written_at).key_id if seals else None
 
 
-def _from_latest(
-    storage: Storage, kind: str, read: Callable[[pq.ParquetFile], _Found]
-) -> _Found | None:
+def _from_latest(storage: Storage, kind: str, read: Callable[[_File], _Found]) -> _Found | None:
     """What `read` finds in the newest of a kind's files in which it finds anything."""
-    days = sorted((day.base_name for day in storage.entries(kind) if not day.is_file), reverse=True)
-    paths = (
-        f"{kind}/{day}/{name}"
-        for day in days
-        for name in sorted((e.base_name for e in storage.entries(f"{kind}/{day}")), reverse=True)
-        if name.endswith(".parquet")
-    )
-    for path in islice(paths, _MOST_FILES):
-        content = storage.read(path) or b""
-        # A damaged file is for `audit verify` to name.
-        with suppress(pa.ArrowException, OSError, ValueError, KeyError):
-            if found := read(pq.ParquetFile(pa.BufferReader(content))):
+    for file in islice(_newest_first(storage, kind), _MOST_FILES):
+        with suppress(*_DAMAGE):
+            if file and (found := read(file)):
                 return found
     return None
 
 
-def _card_keys_of(file: pq.ParquetFile) -> list[str]:
-    return key_ids_in(file.read(["event"], use_threads=False)["event"])
+def _newest_first(storage: Storage, kind: str) -> Iterator[_File | None]:
+    """A kind's files, whether they lie by themselves or in packs. None for a damaged one."""
+    days = sorted((day.base_name for day in storage.entries(kind) if not day.is_file), reverse=True)
+    for day in days:
+        names = (entry.base_name for entry in storage.entries(f"{kind}/{day}"))
+        for name in sorted(names, key=_from_last_clock, reverse=True):
+            if not name.endswith(".parquet"):
+                continue
+            content = storage.read(f"{kind}/{day}/{name}") or b""
+            try:
+                yield from reversed(_files_in(content))
+            except _DAMAGE:
+                yield None
 
 
-def _seal_of(file: pq.ParquetFile) -> _Seal:
-    return msgspec.json.decode((file.metadata.metadata or {})[b"riskstream.seal"], type=_Seal)
+def _from_last_clock(name: str) -> str:
+    """A file's name begins with its time of day, and a pack's with its first and last file's."""
+    return name.partition("-")[2] if name.endswith(".pack.parquet") else name
+
+
+def _files_in(content: bytes) -> list[_File]:
+    """The file itself, or those that it is a pack of."""
+    stored = pq.ParquetFile(pa.BufferReader(content))
+    notes = stored.metadata.metadata or {}
+    events = cache(lambda: stored.read(["event"], use_threads=False)["event"])
+    if b"riskstream.pack" not in notes:
+        return [_File(notes.get(_SEAL.encode(), b""), events, slice(None))]
+    files, start = [], 0
+    for entry in msgspec.json.decode(notes[b"riskstream.pack"], type=_Pack).files:
+        files.append(_File(entry.notes.get(_SEAL, ""), events, slice(start, start + entry.rows)))
+        start += entry.rows
+    return files
+
+
+def _card_keys_of(file: _File) -> list[str]:
+    return key_ids_in(file.events()[file.rows])
+
+
+def _seal_of(file: _File) -> _Seal:
+    return msgspec.json.decode(file.seal, type=_Seal)
