@@ -20,6 +20,8 @@ PATIENCE_S = 5.0
 """How long it waits for a partition's next share."""
 MISSING_S = 30.0
 """Standing in for an archiver for so long is an impairment. A rebalance takes less."""
+_SPELL_S = 30.0
+"""After so long without standing in for a partition, the next time counts as the first."""
 _NEAR = 50_000
 """An archiver that is this few records behind, as after a restart, is worth waiting for."""
 _TURN_S = 2
@@ -47,6 +49,9 @@ class DriftFeed:
         """By partition, where the last share ended."""
         self._heard_s: dict[int, float] = {}
         self._missing_since_s: dict[int, float] = {}
+        self._stood_in_s: dict[int, float] = {}
+        self._first_ends: dict[int, int] | None = None
+        """The shares of what lies before these may have gone to the lease's last holder."""
         self._warnings = Throttle()
 
     @property
@@ -83,10 +88,13 @@ class DriftFeed:
                 log.warning("drift: %s; trying again", error)
             return
         self._began_s = began_s
+        if self._first_ends is None:
+            self._first_ends = dict(self._ends)
         for partition, end in self._ends.items():
             if end < self.offsets.get(partition, 0):  # The topic was deleted and made again.
                 self._merger.rewind(partition)
                 self._offered.pop(partition, None)
+                self._first_ends.pop(partition, None)
 
     async def _collect(self) -> bool:
         shares = await self._exchange.collect()
@@ -104,13 +112,13 @@ class DriftFeed:
         for partition, start in self._merger.lacking.items():
             end = min(ends[partition], self._merger.next_start(partition, start))
             silent_s = time.time() - max(self._began_s, self._heard_s.get(partition, 0))
-            if (offered := self._offered.get(partition, 0)) > start:
-                end = min(end, offered)
-            elif silent_s >= PATIENCE_S:
-                self._report_missing(partition)
-            else:
+            if is_passed := self._offered.get(partition, 0) > start:
+                end = min(end, self._offered[partition])
+            elif silent_s < PATIENCE_S:
                 continue
             share = await asyncio.to_thread(self._read, partition, start, int(end))
+            if not is_passed and self._was_due(share):
+                self._report_missing(partition)
             SHARED_WORK["drift_stand_in",] += len(share.offsets)
             self._merger.add(share, is_vital=True)
             has_read |= share.end > start
@@ -121,8 +129,17 @@ class DriftFeed:
         parsed = ParsedAudits(message.value for message in messages)
         return self._exchange.format.make(messages, parsed, {partition: (start, reached)})[0]
 
+    def _was_due(self, share: Share) -> bool:
+        """Whether an archiver should have sent it here. None is sent for transactions' markers."""
+        first_end = (self._first_ends or {}).get(share.partition, 0)
+        return bool((share.offsets >= first_end).any())
+
     def _report_missing(self, partition: int) -> None:
         now_s = time.time()
+        for number, last_s in self._stood_in_s.items():
+            if now_s - last_s > _SPELL_S:
+                self._missing_since_s.pop(number, None)
+        self._stood_in_s[partition] = now_s
         if partition not in self._missing_since_s:
             self._missing_since_s[partition] = now_s
             log.info("drift: no share of audit partition %d has come; reading it here", partition)

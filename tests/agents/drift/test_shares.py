@@ -186,17 +186,57 @@ def given(source):
     return sorted(asyncio.run(drain()))
 
 
+def missing():
+    return [own.text for own in IMPAIRMENTS.current() if own.kind == "share_missing"]
+
+
+def begun_before_any_record(services):
+    source = DriftFeed(services, services, {})
+    topic, services.topic = services.topic, [[], [], []]
+    assert given(source) == []
+    services.topic = topic
+    given(source)  # The round that had begun.
+    return source
+
+
 def test_a_silent_worker_is_waited_for_then_stood_in_for_and_reported(site, topic, monkeypatch):
     services = Services(site, topic, whole_topic(site, topic)[:2])
-    source = DriftFeed(services, services, {})
-    assert (given(source), source.whole_s, services.reads) == ([], 0, [])
+    source = begun_before_any_record(services)
+    whole_s = source.whole_s
+    assert (given(source), source.whole_s, services.reads) == ([], whole_s, [])
     monkeypatch.setattr(feed, "PATIENCE_S", 0)
     monkeypatch.setattr(feed, "MISSING_S", 0)
     assert given(source) == sorted(row["id"] for row in ROWS)
-    assert source.whole_s > 0
+    assert source.whole_s > whole_s
     assert services.reads == [(2, 0, ends_of(topic)[2])]
-    (told,) = (own for own in IMPAIRMENTS.current() if own.kind == "share_missing")
-    assert "partition(s) [2]" in told.text
+    (told,) = missing()
+    assert "partition(s) [2]" in told
+    IMPAIRMENTS.clear("share_missing", "drift")
+
+
+def test_catching_up_after_a_takeover_is_no_missing_share(site, topic, monkeypatch):
+    monkeypatch.setattr(feed, "PATIENCE_S", 0)
+    monkeypatch.setattr(feed, "MISSING_S", 0)
+    services = Services(site, topic, [])
+    assert given(DriftFeed(services, services, {})) == sorted(row["id"] for row in ROWS)
+    assert missing() == []
+
+
+@pytest.mark.parametrize(("apart_s", "is_reported"), [(20, True), (3600, False)])
+def test_late_shares_are_reported_only_if_one_follows_another(
+    site, topic, monkeypatch, apart_s, is_reported
+):
+    clock = SimpleNamespace(time=lambda: now_s, monotonic=lambda: 0)
+    monkeypatch.setattr(feed, "time", clock)
+    now_s = 1000
+    services = Services(site, [[], [], []], [])
+    source = begun_before_any_record(services)
+    for count in (1, 2, 3):
+        services.topic = [topic[0][:count], [], []]
+        given(source)
+        now_s += apart_s
+        assert len(given(source)) == 1
+    assert bool(missing()) == is_reported
     IMPAIRMENTS.clear("share_missing", "drift")
 
 
