@@ -12,9 +12,11 @@ from riskstream.agents.archiving.slice_table import SliceTable
 from riskstream.audit.labels.index import BadEvent
 from riskstream.audit.labels.slices import SLICES
 from riskstream.core.codec import pack, unpack
+from riskstream.core.privacy import CardHasher
 from riskstream.core.runtime.background_lag import BACKGROUND_LAG
 
 _FORMAT = 1
+_DIGITS = 16
 _STEP = "all slices"
 
 
@@ -22,10 +24,10 @@ class _StoredBadEvents(Struct):
     flows: dict[str, list[BadEvent]]
 
 
-def pack_bad_events(flows: Mapping[str, Sequence[BadEvent]]) -> bytes:
-    """Customers are only ever counted, so a hash stands for each."""
+def pack_bad_events(flows: Mapping[str, Sequence[BadEvent]], hasher: CardHasher) -> bytes:
+    """Customers are only ever counted, so a hash stands for each. It is keyed, as ids are few."""
     hashed = {
-        name: [event._replace(owner=edition_of(event.owner.encode())) for event in events]
+        name: [event._replace(owner=hasher.as_written(event.owner)[-_DIGITS:]) for event in events]
         for name, events in flows.items()
     }
     return pack(_StoredBadEvents(hashed), _FORMAT)
@@ -61,6 +63,10 @@ class AllBadEvents:
         self.is_whole = len(self._slices) == SLICES and all(state.edition for state in states)
         if self.is_whole:
             BACKGROUND_LAG.done_until("labels", min(state.done_s for state in states), _STEP)
+
+    def covers(self, flow: str) -> bool:
+        """Whether it is whole, and every slice's owner has this flow in its project file."""
+        return self.is_whole and all(flow in own.flows for _, own in self._slices.values())
 
     def of(self, flow: str) -> list[BadEvent]:
         """A flow's bad events, the latest first."""

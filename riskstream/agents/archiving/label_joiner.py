@@ -8,7 +8,6 @@ harm. Every worker does this for the slices of events that it owns.
 import asyncio
 import math
 import time
-import uuid
 from collections.abc import Mapping, Set
 
 import numpy as np
@@ -24,6 +23,7 @@ from riskstream.core.project.model import Project
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.runtime.background_lag import BACKGROUND_LAG
 from riskstream.core.runtime.impairments import IMPAIRMENTS
+from riskstream.core.times import MINUTE, now_us
 from riskstream.decisions.monitoring.metrics import LABEL_SLICES, SHARED_WORK
 from riskstream.feature_store.enricher import Enricher
 
@@ -32,6 +32,7 @@ _UNREADABLE_S = 60
 _TURN_S = 10
 """How long it works on slices that are new to it, before its others get their turn."""
 _ASK_EVERY_S = 0.5
+_CLOCKS_DIFFER_US = 5 * MINUTE
 
 
 class LabelJoiner:
@@ -45,6 +46,7 @@ class LabelJoiner:
         enrichers: Mapping[str, Enricher],
     ) -> None:
         self._flows = project.flows
+        self._hasher = project.hash_card
         self._table = table
         self._index = AuditLog(project).label_index()
         self._writer = LabelWriter(project, keyspace, enrichers, self._index)
@@ -56,6 +58,8 @@ class LabelJoiner:
         self._redone: dict[int, str] = {}
         """By slice, the last request to write again that it has taken up."""
         self._orders = 0
+        self._writing: tuple[Set[int], float] | None = None
+        """The slices of a write that may have outlasted its ownership, and when it began."""
 
     async def catch_up(self) -> None:
         """Applies all that has been archived since the last call."""
@@ -71,9 +75,7 @@ class LabelJoiner:
 
         def ask(states: list[SliceState]) -> None:
             for state in states:
-                earlier_us = math.inf if state.redo_from_us is None else state.redo_from_us
-                state.redo_from_us = min(from_us, earlier_us)
-                state.redo_id = uuid.uuid4().hex[:16]
+                state.ask_to_redo(from_us)
 
         await self._table.change(ask)
         if not waits:
@@ -86,12 +88,15 @@ class LabelJoiner:
     async def _round(self) -> bool:
         """Gives each of its slices a turn. Returns whether there is nothing left to do."""
         table = self._table
+        table.flows = list(self._flows)
+        await self._end_write()  # One that failed.
         orders = await asyncio.to_thread(self._index.drop_erased)  # Each machine has an index.
         if orders != self._orders:
             self._orders, self._editions = orders, {}
         await table.renew()
         if not table.is_led:
             BACKGROUND_LAG.end("labels", "joiner")
+            IMPAIRMENTS.replace("labels_held", {})
             return True
         BACKGROUND_LAG.begin("labels", "joiner")
         began_s = time.time()
@@ -105,6 +110,7 @@ class LabelJoiner:
         if not await self._advance(owned - self._current, time.monotonic() + _TURN_S):
             return False
         self._current = owned
+        IMPAIRMENTS.replace("labels_held", _held_texts(await self._held(owned)))
         BACKGROUND_LAG.done_until("labels", began_s, "joiner")
         return await self._prepare(time.monotonic() + _TURN_S)
 
@@ -122,18 +128,53 @@ class LabelJoiner:
         began_s = time.time()
         if not await self._index_files(slices, until):
             return False
-        while pending := await asyncio.to_thread(self._index.pending, _EVENTS_AT_ONCE, slices):
+        wanted = _EVENTS_AT_ONCE, slices, self._flows
+        while pending := await asyncio.to_thread(self._index.pending, *wanted):
+            began_us = now_us()
             await self._table.renew()
             if not slices <= self._table.owned:
                 return False
+            self._writing = set(slices), began_us
             keys = await self._writer.write(pending)
             for number in slices_of(np.array(keys, np.int64)).tolist():
                 self._editions.pop(number, None)
+            if not await self._end_write():
+                return False
             await asyncio.to_thread(self._index.settle, pending)
             if time.monotonic() > until:
                 return False
         await self._report(slices, began_s)
         return True
+
+    async def _end_write(self) -> bool:
+        """Whether it still owns the slices that it has written to. If not, has them written again.
+
+        Marks lie on all of Redis's shards, so no script can check the owner as it writes them. A
+        worker that stalled may thus have put older marks over those of the slice's next owner.
+        """
+        if not self._writing:
+            return True
+        slices, began_us = self._writing
+
+        def ask(states: list[SliceState]) -> None:
+            for number in slices:
+                if states[number].owner != self._table.me:
+                    states[number].ask_to_redo(began_us - _CLOCKS_DIFFER_US)
+
+        await self._table.change(ask)
+        self._writing = None
+        return slices <= self._table.owned
+
+    async def _held(self, slices: Set[int]) -> dict[str, set[int]]:
+        """By flow that only other workers have, those of these slices in which its labels wait.
+
+        Those of a flow that no worker has stay pending too, but nothing waits for them.
+        """
+        held = {}
+        for flow in set[str]().union(*self._table.members.values()) - self._flows.keys():
+            if own := await asyncio.to_thread(self._index.pending_slices, flow) & slices:
+                held[flow] = own
+        return held
 
     async def _index_files(self, slices: Set[int], until: float) -> bool:
         files = await asyncio.to_thread(self._index.new_files, slices)
@@ -155,12 +196,15 @@ class LabelJoiner:
         changed = [n for n in slices if self._editions.get(n) != stored[n].edition]
         bad = await asyncio.to_thread(lambda: {n: self._bad_events(n) for n in changed})
         editions = {number: edition_of(content) for number, content in bad.items()}
+        held = set[int]().union(*(await self._held(slices)).values())
 
         def report(states: list[SliceState]) -> None:
             for number in slices:
-                if (state := states[number]).owner == self._table.me:
+                if (state := states[number]).owner != self._table.me:
+                    continue
+                state.edition = editions.get(number, state.edition)
+                if number not in held:
                     state.done_s = done_s
-                    state.edition = editions.get(number, state.edition)
                     if state.redo_id == self._redone.get(number):
                         state.redo_from_us = None
 
@@ -168,7 +212,8 @@ class LabelJoiner:
         self._editions |= editions
 
     def _bad_events(self, number: int) -> bytes:
-        return pack_bad_events({name: self._index.bad_events(name, number) for name in self._flows})
+        flows = {name: self._index.bad_events(name, number) for name in self._flows}
+        return pack_bad_events(flows, self._hasher)
 
     async def _prepare(self, until: float) -> bool:
         """Indexes the slices that it is heir to, and then says that it is ready for them."""
@@ -186,3 +231,11 @@ class LabelJoiner:
 
         await self._table.change(declare)
         return True
+
+
+def _held_texts(held: Mapping[str, Set[int]]) -> dict[str, str]:
+    return {
+        flow: f"labels and declines wait in {len(slices)} slice(s), and are missing from windows, "
+        f"as this process's project file lacks the flow '{flow}'; give all workers the same file"
+        for flow, slices in held.items()
+    }

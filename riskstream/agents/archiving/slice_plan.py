@@ -4,6 +4,8 @@ A worker that should have more names itself a slice's heir, indexes that slice, 
 given it. It then applies all that slice's labels that its own index has not seen applied.
 """
 
+import math
+import uuid
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -25,6 +27,12 @@ class SliceState(Struct, omit_defaults=True):
     redo_from_us: float | None = None
     """Redis may have lost what was written from then on."""
     redo_id: str = ""
+
+    def ask_to_redo(self, from_us: float) -> None:
+        """Asks the owner to write again all that it has written since then."""
+        earlier_us = math.inf if self.redo_from_us is None else self.redo_from_us
+        self.redo_from_us = min(from_us, earlier_us)
+        self.redo_id = uuid.uuid4().hex[:16]
 
 
 def plan(

@@ -30,7 +30,10 @@ class SliceTable:
         self._calling = asyncio.Lock()
         self._stored = [b""] * SLICES
         self.me = uuid.uuid4().hex[:16]
-        self.members: list[str] = []
+        self.flows: list[str] = []
+        """This worker's, which each call makes known."""
+        self.members: dict[str, list[str]] = {}
+        """The workers that are alive, each with its flows."""
         self.is_led = False
         """False while nobody holds the lease, or an earlier release, which joins all labels."""
 
@@ -77,11 +80,12 @@ class SliceTable:
             await self._call(0, False)
 
     async def _call(self, life_ms: int, is_leader: bool, *changes: bytes | int) -> bool:
-        words: list[bytes | int] = [self.me.encode(), life_ms, int(is_leader), *changes]
+        flows = msgspec.json.encode(self.flows)
+        words: list[bytes | int] = [self.me.encode(), life_ms, int(is_leader), flows, *changes]
         (reply,) = await self._keyspace.run(_SCRIPT, [([self._key], words)])
         is_changed, is_led, members, states = reply
         stored = {int(number): state for number, state in states}
         self._stored = [stored.get(number, b"") for number in range(SLICES)]
-        self.members = [member.decode() for member in members]
+        self.members = {name.decode(): msgspec.json.decode(own) for name, own in members}
         self.is_led = bool(is_led)
         return bool(is_changed)

@@ -192,9 +192,11 @@ class DriftAgent:
         due = None
         self._watcher.refresh()
         self._refresh_controllers()
-        has_labels = self._bad.is_whole and _labels_lag_s() <= LIMITS_S["labels"]
-        is_current = has_labels and time.time() - self._checked_s <= CURRENT_S
+        are_labels_current = _labels_lag_s() <= LIMITS_S["labels"]
+        are_events_current = time.time() - self._checked_s <= CURRENT_S
         for name, controller in self.controllers.items():
+            has_labels = are_labels_current and self._bad.covers(name)
+            is_current = has_labels and are_events_current
             controller.observe_labels(self._bad.of(name), has_labels)
             if (silent_s := whole_s - self._heard_s[name]) > 0:
                 controller.idle(silent_s)

@@ -221,14 +221,17 @@ class LabelIndex:
                 _for_rows(db, f"DELETE FROM {table} WHERE key IN ({{}})", gone)
         return all(key is None for start, end in ranges for key in keys[start:end])
 
-    def pending(self, limit: int, slices: Collection[int] = ALL_SLICES) -> list[PendingEvent]:
-        """Pending events, each with all its labels in order of arrival."""
+    def pending(
+        self, limit: int, slices: Collection[int] = ALL_SLICES, flows: Collection[str] | None = None
+    ) -> list[PendingEvent]:
+        """Pending events of these flows, or of all, each with its labels in order of arrival."""
+        of_flows = "" if flows is None else f"AND flow IN ({', '.join('?' * len(flows))})"
         pending = {
             key: PendingEvent(key, flow, file, time_us or 0, bool(declined), [])
             for key, flow, file, time_us, declined in self._db.execute(
                 "SELECT key, flow, name, time, declined FROM pending CROSS JOIN events USING (key) "
-                f"JOIN files ON file = id WHERE {_AMONG} ORDER BY key LIMIT ?",
-                [as_bits(slices), limit],
+                f"JOIN files ON file = id WHERE {_AMONG} {of_flows} ORDER BY key LIMIT ?",
+                [as_bits(slices), *(flows or ()), limit],
             )
         }
         for key, *row in self._db.execute(
@@ -239,6 +242,11 @@ class LabelIndex:
             if key in pending:
                 pending[key].labels.append(label_of_row(row))
         return list(pending.values())
+
+    def pending_slices(self, flow: str) -> set[int]:
+        """The slices in which a flow has pending events."""
+        query = f"SELECT DISTINCT {SLICE_SQL} FROM pending WHERE flow = ?"
+        return {number for (number,) in self._db.execute(query, [flow])}
 
     def read_events(self, pending: Sequence[PendingEvent]) -> list[ArchivedEvent]:
         """Reads these events from the archive. One that was erased or pruned comes back empty."""

@@ -37,7 +37,7 @@ ImpairmentKind = Literal[
     "guardrail_unwatched",
     "source_failing", "source_capped", "source_without_redis",
     "behind", "future_dates", "dates_in_1970",
-    "drift_unwatched", "retraining_failed", "labels_unreadable", "share_missing",
+    "drift_unwatched", "retraining_failed", "labels_unreadable", "labels_held", "share_missing",
 ]  # fmt: skip
 """Each has its row in the runbook, docs/operate/alerts.md."""
 

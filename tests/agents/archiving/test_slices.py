@@ -2,26 +2,31 @@
 
 import asyncio
 import sqlite3
+import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from hashlib import blake2b
 
 import pytest
 
-from riskstream.agents.archiving.bad_events import AllBadEvents
+from riskstream.agents.archiving import label_joiner
+from riskstream.agents.archiving.bad_events import AllBadEvents, _StoredBadEvents, pack_bad_events
 from riskstream.agents.archiving.label_joiner import LabelJoiner
 from riskstream.agents.archiving.label_writer import LabelWriter
 from riskstream.agents.archiving.slice_plan import SliceState, plan
 from riskstream.agents.archiving.slice_table import SliceTable
 from riskstream.audit.archive.rows import audit_row, label_row
 from riskstream.audit.archive.store import Archive, archive_key
-from riskstream.audit.labels.index import LabelIndex
+from riskstream.audit.labels.index import BadEvent, LabelIndex
 from riskstream.audit.labels.slices import ALL_SLICES, SLICES
+from riskstream.core.codec import unpack
 from riskstream.core.errors import ServiceError
+from riskstream.core.privacy import CardHasher
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.redis.lease import Lease
 from riskstream.core.runtime.background_lag import BACKGROUND_LAG
+from riskstream.core.runtime.impairments import IMPAIRMENTS
 from tests.audit.test_parsed import TIME_US, record
 from tests.support.program import write_project
 
@@ -145,12 +150,27 @@ def written(monkeypatch):
     return counts
 
 
+def joiner_in(folder, keyspace, table, flow=FLOW):
+    """A machine's joiner, on the archive that lies beside its folder."""
+    folder.mkdir(exist_ok=True)
+    text = (
+        f"archive: {{path: {folder.parent / 'archive'}}}\nflows: "
+        f"{{{flow}: {{kind: payments, roles: {{id: id, time: at, amount: amount}}}}}}"
+    )
+    return LabelJoiner(write_project(folder, text), keyspace, table, {})
+
+
+def on_redis(deployment, run):
+    async def connected():
+        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
+            await run(keyspace)
+            await keyspace.delete_all()
+
+    asyncio.run(connected())
+
+
 def test_three_machines_share_the_labels_and_make_up_for_a_lost_one(deployment, tmp_path, written):
     archive = Archive(str(tmp_path / "archive"))
-    text = (
-        f"archive: {{path: {tmp_path / 'archive'}}}\nflows: "
-        f"{{{FLOW}: {{roles: {{id: id, time: at, amount: amount}}}}}}"
-    )
 
     async def run(keyspace):
         async def rounds(count):
@@ -158,15 +178,12 @@ def test_three_machines_share_the_labels_and_make_up_for_a_lost_one(deployment, 
                 await joiner.catch_up()
 
         async def bad_numbers():
-            await tables["a"].renew()
-            await bad.refresh()
-            return sorted(round(event.score * 1000) for event in bad.of(FLOW))
+            return await scores_of(bad, tables["a"])
 
         tables = {name: SliceTable(keyspace, Lease(keyspace)) for name in "abc"}
         joiners = {}
         for name, table in tables.items():
-            (tmp_path / name).mkdir()
-            joiners[name] = LabelJoiner(write_project(tmp_path / name, text), keyspace, table, {})
+            joiners[name] = joiner_in(tmp_path / name, keyspace, table)
             await table.renew()
         bad = AllBadEvents(tables["a"])
         add_events(archive, range(900))
@@ -201,9 +218,95 @@ def test_three_machines_share_the_labels_and_make_up_for_a_lost_one(deployment, 
         await rounds(2)
         assert (await bad_numbers(), bad.is_whole) == (list(range(300, 600)), True)
 
-    async def connected():
-        async with open_keyspace(deployment.services.redis, deployment.name) as keyspace:
-            await run(keyspace)
-            await keyspace.delete_all()
+    on_redis(deployment, run)
 
-    asyncio.run(connected())
+
+async def scores_of(bad, table):
+    await table.renew()
+    await bad.refresh()
+    return sorted(round(event.score * 1000) for event in bad.of(FLOW))
+
+
+def test_labels_of_a_flow_that_one_worker_lacks_wait_and_are_reported(
+    deployment, tmp_path, written
+):
+    def held():
+        return [own.subject for own in IMPAIRMENTS.current() if own.kind == "labels_held"]
+
+    async def run(keyspace):
+        tables = [SliceTable(keyspace, Lease(keyspace)) for _ in range(2)]
+        for table in tables:
+            await table.renew()
+        whole = joiner_in(tmp_path / "a", keyspace, tables[0])
+        lacking = joiner_in(tmp_path / "b", keyspace, tables[1], flow="other")
+        bad = AllBadEvents(tables[0])
+        await whole.redo(0, waits=False)
+        await whole.catch_up()
+        await lacking.catch_up()
+        assert 80 < len(await scores_of(bad, tables[0])) < 120
+        assert (held(), bad.covers(FLOW), written["b"]) == ([FLOW], False, 0)
+        waiting = [n for n, own in enumerate(tables[0].states) if not own.done_s]
+        asked = [n for n, own in enumerate(tables[0].states) if own.redo_from_us is not None]
+        assert waiting == asked == sorted(tables[1].owned)
+
+        await joiner_in(tmp_path / "b", keyspace, tables[1]).catch_up()
+        assert await scores_of(bad, tables[0]) == list(range(200))
+        assert (held(), bad.covers(FLOW), written.total()) == ([], True, 200)
+
+        # Nothing waits for a flow that every worker has dropped.
+        add_labels(archive, range(200), bad=False, after_us=2)
+        began_s = time.time()
+        for name, table in [*zip("ab", tables, strict=True)] * 2:
+            await joiner_in(tmp_path / name, keyspace, table, flow="other").catch_up()
+        assert (held(), min(own.done_s for own in table.states) >= began_s) == ([], True)
+
+    archive = Archive(str(tmp_path / "archive"))
+    add_events(archive, range(200))
+    add_labels(archive, range(200))
+    on_redis(deployment, run)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_a_stalled_worker_overwrites_is_written_again(
+    deployment, tmp_path, written, monkeypatch, fails
+):
+    async def run(keyspace):
+        async def write(writer, pending):
+            is_stalling = writer.project.folder.name == "stalled"
+            if is_stalling:
+                await tables[0].leave()
+                add_labels(archive, range(50), bad=False, after_us=2)
+                await successor.catch_up()
+            marks.update({own.key: own.labels[-1].bad for own in pending})
+            if is_stalling and fails:
+                raise ServiceError("Redis", "here", "it took only some")
+            return []
+
+        monkeypatch.setattr(LabelWriter, "write", write)
+        lease, marks = Lease(keyspace), {}
+        tables = [SliceTable(keyspace, lease) for _ in range(2)]
+        stalled = joiner_in(tmp_path / "stalled", keyspace, tables[0])
+        successor = joiner_in(tmp_path / "successor", keyspace, tables[1])
+        with suppress(ServiceError):
+            await stalled.catch_up()
+        await stalled.catch_up()
+        assert Counter(marks.values()) == {True: 50}
+        monkeypatch.setattr(label_joiner, "plan", lambda *_: None)  # The successor keeps all.
+        await successor.catch_up()
+        assert Counter(marks.values()) == {False: 50}
+
+    archive = Archive(str(tmp_path / "archive"))
+    add_events(archive, range(50))
+    add_labels(archive, range(50))
+    on_redis(deployment, run)
+
+
+def test_a_customer_in_redis_cannot_be_guessed_without_the_card_key():
+    def owners(secret):
+        events = [BadEvent(1, None, None, "approve", True, owner) for owner in ("7", "8", "7")]
+        content = pack_bad_events({FLOW: events}, CardHasher(secret))
+        return [own.owner for own in unpack(content, _StoredBadEvents, 1, "").flows[FLOW]]
+
+    first, second, third = owners(b"one key")
+    assert first == third != second
+    assert not {first, second} & {"7", "8", *owners(b"another key")}
