@@ -164,7 +164,7 @@ class CircuitBreaker:
             if (now := time.monotonic()) - before > _STALL_S:
                 limit_s = max(limit_s, self._late_timeout_s)
             if waited_s < limit_s:
-                timer = loop.call_later(slice_s, tick, now)
+                timer = loop.call_later(slice_s, tick, now)  # noqa: F821
             else:
                 timeout.reschedule(loop.time())
 
@@ -174,6 +174,7 @@ class CircuitBreaker:
                 return await work
             finally:
                 timer.cancel()
+                del tick  # It refers to itself, and would keep the task's result in memory.
 
 
 async def _twice(work: Work[T]) -> T:

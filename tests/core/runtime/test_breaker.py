@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import time
+import weakref
 
 import pytest
 
@@ -68,3 +70,16 @@ def test_a_pause_of_the_worker_is_not_held_against_the_service():
 def test_a_batch_that_is_late_already_is_in_no_hurry():
     assert Deadline(100e6, 1, waited_us=10e6).until(0.6) == pytest.approx(60, abs=5)
     assert Deadline(100e6, 1, waited_us=101e6).until(0.6) is None
+
+
+def test_a_call_leaves_no_cycle_that_would_keep_its_batch_in_memory():
+    async def story():
+        asking = asyncio.create_task(Service().ask())
+        assert await asking == "answer"
+        return weakref.ref(asking)
+
+    gc.disable()
+    try:
+        assert asyncio.run(story())() is None
+    finally:
+        gc.enable()
