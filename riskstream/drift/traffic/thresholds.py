@@ -12,7 +12,7 @@ import numpy as np
 
 from riskstream.core.columns import Integers, Numbers
 from riskstream.drift.inputs import Values
-from riskstream.drift.traffic.bins import BLOCK, BinnedReference, Counts
+from riskstream.drift.traffic.bins import BLOCK, CELLS, BinnedReference, Counts
 
 _CHECKS_PER_WINDOW = 8
 _LEAST_WINDOWS = 4
@@ -68,10 +68,7 @@ def calibrate(
 
     The false-alert budget is shared equally among the windows, and among the tests within each.
     """
-    whole = values[:, : grid.rows // BLOCK * BLOCK]
-    counts = [grid.count(whole[:, at : at + _STEP]) for at in range(0, whole.shape[1], _STEP)]
-    running = np.concatenate([np.zeros_like(counts[0][:1]), *counts])
-    np.cumsum(running, axis=0, out=running)
+    running = _running_counts(grid, values)
     runs = np.diff([0, *breaks, grid.rows])
     typical_run = int(np.median(np.repeat(runs, runs)))
     longest = min(grid.rows // _LEAST_WINDOWS, typical_run) // BLOCK * BLOCK
@@ -89,6 +86,18 @@ def calibrate(
         usual = window * (1 - grid.missing)
         found.append(DriftThresholds(window, np.sqrt(squared), _bias(grid, window) + wander, usual))
     return found
+
+
+def _running_counts(grid: BinnedReference, values: Values) -> Counts:
+    """Returns the counts before each whole block, and after the last. They are made in place."""
+    whole = values[:, : grid.rows // BLOCK * BLOCK]
+    running = np.zeros((grid.rows // BLOCK + 1, len(values), CELLS), np.uint16)
+    for at in range(0, whole.shape[1], _STEP):
+        counts = grid.count(whole[:, at : at + _STEP])
+        first = at // BLOCK
+        counts[0] += running[first]
+        counts.cumsum(axis=0, out=running[first + 1 : first + 1 + len(counts)])
+    return running
 
 
 def _scarcity(usual: Numbers, present: Numbers) -> Numbers:
