@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # Before XGBoost is loaded. Its threads would spin while they wait, and on a busy machine that
 # makes training many times slower and starves everything else.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Before ONNX Runtime is loaded. It would start a thread that reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [

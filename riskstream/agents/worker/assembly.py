@@ -58,7 +58,7 @@ async def start_archiving(
     project: Project, resources: AsyncExitStack, running: RunningAgents
 ) -> None:
     """Starts what the archiving process runs: the archivers, and the lease holder's tasks."""
-    # Imported here, so that the deciding process loads none of the statistics.
+    # Imported here, so that a process that only decides loads none of the statistics.
     from riskstream.agents.worker.archiving import ArchivingProcess
 
     shared = await connect(project, "archiver", resources)

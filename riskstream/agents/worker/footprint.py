@@ -26,8 +26,12 @@ class _ImportBlocker(MetaPathFinder):
 def reduce_footprint() -> None:
     """Sets up the libraries for low memory use. It must run before numpy is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # These keep freed memory from piling up. The last two take effect in child processes.
+    # Arrow's jemalloc is not in use, and its thread would rule out forking.
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
+    # These keep freed memory from piling up. The last two are for programs that it starts.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        _set_allocator(_M_ARENA_MAX, 2)
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))
     sys.meta_path.insert(0, _ImportBlocker())
@@ -39,11 +43,15 @@ def reduce_footprint() -> None:
 def suit_bulk_work() -> None:
     """Sets up a process that no decision waits for, and that keeps making large buffers."""
     sys.setswitchinterval(0.005)
+    # Memory that goes back to the system after each batch has to be cleared for the next.
+    _set_allocator(_M_MMAP_THRESHOLD, 8 << 20)
+    _set_allocator(_M_TRIM_THRESHOLD, 32 << 20)
+    _set_allocator(_M_ARENA_MAX, 1)
+
+
+def _set_allocator(setting: int, value: int) -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        # Memory that goes back to the system after each batch has to be cleared for the next.
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
-        mallopt(_M_ARENA_MAX, 1)
+        mallopt(setting, value)
 
 
 async def release_memory() -> None:

@@ -25,6 +25,7 @@ from riskstream.agents.worker.running_agents import STOP_TIMEOUT_S, RunningAgent
 from riskstream.audit.archive.keys import check_audit_key
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Project
+from riskstream.core.runtime.forking import ForkedChild
 from riskstream.streams.consumer.progress import Stall
 from riskstream.streams.consumer.watchdog import Watchdog
 
@@ -39,11 +40,13 @@ async def run_worker(
     with_parent: bool = False,
     address: tuple[str, int] | None = None,
     figures_to: int | None = None,
+    forked: ForkedChild | None = None,
 ) -> None:
     """Runs a worker until a signal stops it, and then lets its batches finish.
 
     `with_parent` also stops it when its standard input closes. Metrics and health are served at
-    `address`, or sent to the parent on the socket `figures_to`.
+    `address`, or sent to the parent on the socket `figures_to`. `forked` is its first archiving
+    child, which waits until deciding has begun.
     """
     stop = stop_on_signal()
     loop = asyncio.get_running_loop()
@@ -67,7 +70,7 @@ async def run_worker(
         calm_garbage_collector()
         relay = [] if figures_to is None else [asyncio.create_task(send_metrics(figures_to))]
         watchdog = resources.enter_context(closing(Watchdog()))
-        child = [] if only else [asyncio.create_task(keep_archiver_running(project, stop))]
+        child = [] if only else [asyncio.create_task(keep_archiver_running(project, stop, forked))]
         try:
             await _supervise(running, [*relay, *child], stop, watchdog, health, heartbeat_file)
         finally:

@@ -43,12 +43,18 @@ def worker(
     watches for drift.
     """
     _configure_libraries()
+    from riskstream.agents.worker.archiver_child import fork_archiver
     from riskstream.agents.worker.process import run_worker
 
+    def archive(socket: int) -> None:
+        project = open_project(context, "required")
+        asyncio.run(run_worker(project, "archive", with_parent=True, figures_to=socket))
+
     start_logging(verbose, log_format)
+    forked = None if only else fork_archiver(archive)  # Before any plugin is loaded.
     project = open_project(context, "required")
     address = None if port is None else (host, port)
-    asyncio.run(run_worker(project, only, heartbeat_file, with_parent, address, figures_to))
+    asyncio.run(run_worker(project, only, heartbeat_file, with_parent, address, figures_to, forked))
 
 
 def serve(

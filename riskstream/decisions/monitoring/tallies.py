@@ -9,6 +9,7 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -101,9 +102,13 @@ class TallyWriter:
 
     def __init__(self) -> None:
         self._slots = defaultdict[int, Counter[TallyField]](Counter)
-        self._id = uuid.uuid4().hex[:16]
         self._writes = 0
         self._unconfirmed: ScriptCall | None = None
+
+    @cached_property
+    def _id(self) -> str:
+        """Made at the first write, so that a forked process gets one of its own."""
+        return uuid.uuid4().hex[:16]
 
     def at(self, slot: int) -> Counter[TallyField]:
         """The counter to add a slot's counts to."""
