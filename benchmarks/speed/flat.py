@@ -6,9 +6,7 @@ Both start from the same warm windows, since their filling up is not the backlog
 from typing import Any
 
 from benchmarks.speed import events
-from benchmarks.speed.agreement import check_guarantees
-from benchmarks.speed.drain import Drain
-from benchmarks.speed.events import FLOW
+from benchmarks.speed.backlog import work_off
 from benchmarks.speed.testbed import Testbed
 from riskstream.core.runtime.telemetry import note
 
@@ -24,11 +22,5 @@ def _run(testbed: Testbed, size: int) -> dict[str, Any]:
     table = events.rows(testbed.plan.history, size)
     with testbed.deployment(warm=True) as deployment:
         note(f"Flat: a backlog of {size:,}")
-        events.produce(deployment.kafka, FLOW, table)
-        events.produce_chargebacks(deployment.kafka, table)
-        with deployment.worker() as worker:
-            drain = Drain(deployment, worker, "decisions")
-            found = drain.until(size) | {"archived": drain.until_archived()}
-        guarantees = check_guarantees(deployment, table["TRANSACTION_ID"].to_pylist())
-    checks = {"guarantees": guarantees, "warnings": worker.warnings}
-    return found | {"peak_mb": drain.peak_mb} | checks
+        figures, checks = work_off(deployment, table)
+    return figures | checks

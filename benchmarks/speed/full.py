@@ -3,10 +3,10 @@
 from typing import Any
 
 from benchmarks.speed import events, flink
-from benchmarks.speed.agreement import check_guarantees, check_peers
+from benchmarks.speed.agreement import check_peers
+from benchmarks.speed.backlog import work_off
 from benchmarks.speed.deployment import Deployment
 from benchmarks.speed.drain import Drain
-from benchmarks.speed.events import FLOW
 from benchmarks.speed.testbed import Testbed
 from riskstream.core.runtime.telemetry import note
 from riskstream.streams.admin import ensure_topics
@@ -19,24 +19,19 @@ def measure(testbed: Testbed) -> dict[str, Any]:
     table = events.rows(plan.history, plan.full_backlog)
     with testbed.deployment(warm=True) as deployment:
         note("Full windows: riskstream")
-        events.produce(deployment.kafka, FLOW, table)
-        events.produce_chargebacks(deployment.kafka, table)
-        with deployment.worker() as worker:
-            drain = Drain(deployment, worker, "decisions")
-            ours = drain.until(len(table)) | {"archived": drain.until_archived()}
-        guarantees = check_guarantees(deployment, table["TRANSACTION_ID"].to_pylist())
-        contenders = {"riskstream": ours | {"peak_mb": drain.peak_mb}}
+        ours, checks = work_off(deployment, table)
+        contenders = {"riskstream": ours}
         for name, backend in BACKENDS.items():
             contenders[name] = _at_best(testbed, deployment, backend)
         note("Comparing Flink's outputs with riskstream's")
         # Above a parallelism of 1, a merchant's payments overtake each other.
         variants = {"flink": flink.variant("rocksdb")}
         agreement = check_peers(deployment, testbed.tools, plan.compared_cards, variants)
+    guarantees = checks["guarantees"]
     problems = [f"{kind} disagrees: {a}" for kind, a in agreement.items() if not a["agrees"]]
     return {
         "contenders": contenders,
-        "guarantees": guarantees,
-        "warnings": worker.warnings,
+        **checks,
         "agreement": agreement,
         "problems": problems + ([] if guarantees["holds"] else [f"decisions: {guarantees}"]),
     }
