@@ -1,26 +1,23 @@
 """What rules add to managed lists, and how the later events of a batch or a file come to see it."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from riskstream.core.columns import Columns, Numbers, Texts
-from riskstream.core.expressions.expression import Expression
 from riskstream.core.expressions.list_tests import ALSO_LISTED, GROUP
 from riskstream.core.lists.store import EXTEND, NEVER, ListChange
 from riskstream.core.lists.typed_list import managed_lists, rule_author
 from riskstream.core.lists.types import ListType, Values, shape_of
-from riskstream.core.project.model import DerivedFeature, Flow, Project
+from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import ListAddition
 from riskstream.core.times import SECOND
 from riskstream.decisions.ledger.entries import LedgerEntry
 
 _WORTH_EXTENDING = 0.01
 """An entry is extended once this share of its time has passed, so a burst writes it only once."""
-_PATTERN_CALL = re.compile(r"[\s(]*(subnet|domain)\s*\(")
 Additions = Mapping[int, Sequence[ListAddition]]
 """By row."""
 
@@ -38,20 +35,12 @@ def wanted_additions(
                 event = {name: columns[name][row : row + 1] for name in own.value.names}
                 (value,) = own.value.evaluate(event, 1)
                 type_ = project.typed_lists[own.list_name].type
-                key = value and type_.key_to_add(value, _gives_patterns(flow, own.value))
+                key = value and type_.key_to_add(value, own.gives_patterns)
                 seconds = own.for_us and own.for_us / SECOND
                 wanted.setdefault(row, []).append(
                     ListAddition(own.list_name, key, rule.name, seconds)
                 )
     return wanted
-
-
-def _gives_patterns(flow: Flow, value: Expression) -> bool:
-    """Whether an expression, or the feature that it names, gives networks or domains."""
-    feature = flow.features.get(value.text.strip())
-    if isinstance(feature, DerivedFeature):
-        return _gives_patterns(flow, feature.expression)
-    return bool(_PATTERN_CALL.match(value.text))
 
 
 def extends(addition: ListAddition, time_us: float, listed_until_us: float) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from riskstream.core.aggregates.registry import AGGREGATES, MAX_LATEST_VALUES
 from riskstream.core.columns import Integers, Numbers
-from riskstream.core.project.model import Window
+from riskstream.core.project.windows import Window
 from riskstream.core.readers.labels import BAD, GOOD
 from riskstream.core.times import SECOND
 from riskstream.feature_store import exact

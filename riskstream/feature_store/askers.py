@@ -9,7 +9,7 @@ import numpy as np
 from riskstream.core.aggregates.registry import AGGREGATES
 from riskstream.core.calendar import in_own_zones, period_starts
 from riskstream.core.columns import Integers, Numbers
-from riskstream.core.project.model import Window
+from riskstream.core.project.windows import Window
 from riskstream.core.readers.events import Events
 from riskstream.feature_store.series import as_numbers
 

@@ -13,8 +13,10 @@ import msgspec
 import numpy as np
 
 from riskstream.core.columns import Integers, Mask, Numbers
-from riskstream.core.project.model import Flow, Series
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.project.model import Flow
+from riskstream.core.project.windows import Series
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.core.watermark import QUORUM, watermark_us
 
 _SCRIPT = LuaScript(Path(__file__).with_name("coverage.lua"))

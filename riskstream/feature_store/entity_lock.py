@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from riskstream.core.errors import ServiceError
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 
 LEASE_S = 2
 """How long a holder that has died keeps the others waiting."""

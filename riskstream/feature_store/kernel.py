@@ -14,7 +14,7 @@ import numpy as np
 
 from riskstream.core.aggregates.registry import MAX_LATEST_VALUES
 from riskstream.core.columns import Numbers
-from riskstream.core.project.model import Window
+from riskstream.core.project.windows import Window
 from riskstream.feature_store import replies, slots
 from riskstream.feature_store.askers import Askers
 from riskstream.feature_store.exact import POWERS

@@ -14,9 +14,10 @@ import numpy as np
 
 from riskstream.core.aggregates.registry import AGGREGATES
 from riskstream.core.columns import Integers
-from riskstream.core.project.model import Feed, Series
+from riskstream.core.project.windows import Feed, Series
 from riskstream.core.readers.events import Events
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.feature_store import kernel
 from riskstream.feature_store.replies import LogRows, Reply
 from riskstream.feature_store.series import SeriesRows

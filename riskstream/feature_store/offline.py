@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riskstream.core.columns import Column, Integers, Numbers
-from riskstream.core.project.model import Flow, Series, Window
+from riskstream.core.project.model import Flow
+from riskstream.core.project.windows import Series, Window
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import NO_MARKS, LabelMarks
 from riskstream.core.readers.related import DECIDED, RelatedHistory

@@ -13,7 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 from riskstream.core.columns import Numbers
-from riskstream.core.project.model import Flow, Series
+from riskstream.core.project.model import Flow
+from riskstream.core.project.windows import Series
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import LabelMarks
 from riskstream.core.readers.related import DECIDED, Revisions, revisions_in

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from riskstream.core.columns import Numbers
-from riskstream.core.project.model import Window
+from riskstream.core.project.windows import Window
 from riskstream.core.readers.events import Events
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.feature_store.aggregator import aggregate

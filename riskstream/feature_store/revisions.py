@@ -14,12 +14,13 @@ import msgspec
 import numpy as np
 
 from riskstream.core.columns import Integers, Mask, factorize
-from riskstream.core.project.model import Series
+from riskstream.core.project.windows import Series
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import UNKNOWN
 from riskstream.core.readers.related import Revision, Revisions
 from riskstream.core.records import OUTCOMES
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.feature_store.logs import ScriptCall, SeriesLogs, mark
 from riskstream.feature_store.series import written_rows
 from riskstream.feature_store.slots import GIVEN, ROW

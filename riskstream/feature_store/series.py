@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from riskstream.core.columns import Column, Integers, Mask, Numbers, factorize
-from riskstream.core.project.model import Series
+from riskstream.core.project.windows import Series
 from riskstream.core.readers.events import Events
 from riskstream.core.records import OUTCOMES
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from riskstream.core.project.model import Series
+from riskstream.core.project.windows import Series
 from riskstream.core.readers.labels import GOOD, UNKNOWN
 from riskstream.core.readers.related import Revision
 from riskstream.core.records import OUTCOMES

@@ -33,7 +33,7 @@ def pack_bad_events(flows: Mapping[str, Sequence[BadEvent]], hasher: CardHasher)
     return pack(_StoredBadEvents(hashed), _FORMAT)
 
 
-def edition_of(content: bytes) -> str:
+def digest_of(content: bytes) -> str:
     return blake2b(content, digest_size=8).hexdigest()
 
 
@@ -54,13 +54,13 @@ class AllBadEvents:
         states = self._table.states
         for number, state in enumerate(states):
             known = self._slices.get(number)
-            is_new = state.edition and not (known and known[0] == state.edition)
+            is_new = state.digest and not (known and known[0] == state.digest)
             if is_new and (content := await self._table.bad_events(number)):
                 what = "a slice of the bad events in Redis"
                 stored = await asyncio.to_thread(unpack, content, _StoredBadEvents, _FORMAT, what)
-                self._slices[number] = edition_of(content), stored  # It may be a later one.
+                self._slices[number] = digest_of(content), stored  # It may be a later one.
                 self._merged = {}
-        self.is_whole = len(self._slices) == SLICES and all(state.edition for state in states)
+        self.is_whole = len(self._slices) == SLICES and all(state.digest for state in states)
         if self.is_whole:
             BACKGROUND_LAG.done_until("labels", min(state.done_s for state in states), _STEP)
 

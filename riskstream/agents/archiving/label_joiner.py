@@ -12,7 +12,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from riskstream.agents.archiving.bad_events import edition_of, pack_bad_events
+from riskstream.agents.archiving.bad_events import digest_of, pack_bad_events
 from riskstream.agents.archiving.label_writer import LabelWriter
 from riskstream.agents.archiving.slice_plan import SliceState, plan
 from riskstream.agents.archiving.slice_table import SliceTable
@@ -53,7 +53,7 @@ class LabelJoiner:
         self._working = asyncio.Lock()
         self._current: set[int] = set()
         """The slices that it owns, and has once brought up to date."""
-        self._editions: dict[int, str] = {}
+        self._digests: dict[int, str] = {}
         """Of the slices whose bad events have not changed since it stored them."""
         self._redone: dict[int, str] = {}
         """By slice, the last request to write again that it has taken up."""
@@ -92,7 +92,7 @@ class LabelJoiner:
         await self._end_write()  # One that failed.
         orders = await asyncio.to_thread(self._index.drop_erased)  # Each machine has an index.
         if orders != self._orders:
-            self._orders, self._editions = orders, {}
+            self._orders, self._digests = orders, {}
         await table.renew()
         if not table.is_led:
             BACKGROUND_LAG.end("labels", "joiner")
@@ -137,7 +137,7 @@ class LabelJoiner:
             self._writing = set(slices), began_us
             keys = await self._writer.write(pending)
             for number in slices_of(np.array(keys, np.int64)).tolist():
-                self._editions.pop(number, None)
+                self._digests.pop(number, None)
             if not await self._end_write():
                 return False
             await asyncio.to_thread(self._index.settle, pending)
@@ -193,33 +193,35 @@ class LabelJoiner:
 
     async def _report(self, slices: Set[int], done_s: float) -> None:
         stored = self._table.states
-        changed = [n for n in slices if self._editions.get(n) != stored[n].edition]
+        changed = [n for n in slices if self._digests.get(n) != stored[n].digest]
         bad = await asyncio.to_thread(lambda: {n: self._bad_events(n) for n in changed})
-        editions = {number: edition_of(content) for number, content in bad.items()}
+        digests = {number: digest_of(content) for number, content in bad.items()}
         held = set[int]().union(*(await self._held(slices)).values())
 
         def report(states: list[SliceState]) -> None:
             for number in slices:
                 if (state := states[number]).owner != self._table.me:
                     continue
-                state.edition = editions.get(number, state.edition)
+                state.digest = digests.get(number, state.digest)
                 if number not in held:
                     state.done_s = done_s
                     if state.redo_id == self._redone.get(number):
                         state.redo_from_us = None
 
         await self._table.change(report, bad)
-        self._editions |= editions
+        self._digests |= digests
 
     def _bad_events(self, number: int) -> bytes:
         flows = {name: self._index.bad_events(name, number) for name in self._flows}
         return pack_bad_events(flows, self._hasher)
 
     async def _prepare(self, until: float) -> bool:
-        """Indexes the slices that it is heir to, and then says that it is ready for them."""
+        """Indexes the slices that it will own next, and then says that it is ready for them."""
         me = self._table.me
         states = enumerate(self._table.states)
-        slices = {number for number, state in states if state.heir == me and not state.is_ready}
+        slices = {
+            number for number, state in states if state.next_owner == me and not state.is_ready
+        }
         if not slices:
             return True
         if not await self._index_files(slices, until):
@@ -227,7 +229,7 @@ class LabelJoiner:
 
         def declare(states: list[SliceState]) -> None:
             for number in slices:
-                states[number].is_ready |= states[number].heir == me
+                states[number].is_ready |= states[number].next_owner == me
 
         await self._table.change(declare)
         return True

@@ -1,7 +1,7 @@
 """How the workers divide the label slices among themselves, each deciding for itself.
 
-A worker that should have more names itself a slice's heir, indexes that slice, and only then is
-given it. It then applies all that slice's labels that its own index has not seen applied.
+A worker that should have more names itself a slice's next owner, indexes that slice, and only then
+is given it. It then applies all that slice's labels that its own index has not seen applied.
 """
 
 import math
@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class SliceState(Struct, omit_defaults=True):
@@ -17,12 +17,12 @@ class SliceState(Struct, omit_defaults=True):
 
     owner: str | None = None
     """The only worker that writes this slice's labels."""
-    heir: str | None = None
+    next_owner: str | None = field(default=None, name="heir")
     is_ready: bool = False
-    """Whether the heir has indexed the slice."""
+    """Whether the next owner has indexed the slice."""
     done_s: float = 0
     """All that had been archived by this wall-clock time is applied."""
-    edition: str = ""
+    digest: str = field(default="", name="edition")
     """The hash of its bad events. Empty until an owner has stored them."""
     redo_from_us: float | None = None
     """Redis may have lost what was written from then on."""
@@ -40,22 +40,22 @@ def plan(
 ) -> None:
     """Changes the table as the worker `me` should. `order` has first the slices that it prefers."""
     for state in table:
-        if state.heir not in members:
-            state.heir, state.is_ready = None, False
+        if state.next_owner not in members:
+            state.next_owner, state.is_ready = None, False
         if state.owner not in members or (state.owner == me and state.is_ready):
-            state.owner, state.heir, state.is_ready = state.heir, None, False
+            state.owner, state.next_owner, state.is_ready = state.next_owner, None, False
     least, rest = divmod(len(table), len(members))
     most = least + bool(rest)
     preferred = [table[number] for number in order]
-    loads = Counter(state.heir or state.owner for state in table)
+    loads = Counter(state.next_owner or state.owner for state in table)
     for state in preferred:
         if not state.owner and loads[me] < most:
             state.owner = me
             loads[me] += 1
     for state in preferred:
-        if not (other := state.heir or state.owner):
+        if not (other := state.next_owner or state.owner):
             continue
         if loads[other] > least > loads[me] or loads[other] > most > loads[me]:
-            state.heir, state.is_ready = None if state.owner == me else me, False
+            state.next_owner, state.is_ready = None if state.owner == me else me, False
             loads[other] -= 1
             loads[me] += 1

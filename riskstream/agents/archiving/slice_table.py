@@ -11,8 +11,9 @@ import msgspec
 from riskstream.agents.archiving.slice_plan import SliceState
 from riskstream.audit.labels.slices import SLICES
 from riskstream.core.errors import RiskstreamError, ServiceError
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.redis.lease import Lease
+from riskstream.core.redis.lua import LuaScript
 
 _SCRIPT = LuaScript(Path(__file__).with_name("slice_table.lua"))
 _LIFE_MS = 15_000
@@ -55,7 +56,7 @@ class SliceTable:
     ) -> None:
         """Has `edit` change the states, and again if another worker changed the same ones first.
 
-        A slice's entry in `bad` is stored if `edit` changes that slice's edition.
+        A slice's entry in `bad` is stored if `edit` changes that slice's digest.
         """
         await self.renew()
         async with self._calling:
@@ -64,7 +65,7 @@ class SliceTable:
                 words: list[bytes | int] = []
                 for number, (old, new) in enumerate(zip(self.states, states, strict=True)):
                     if new != old:
-                        content = bad[number] if bad and new.edition != old.edition else b""
+                        content = bad[number] if bad and new.digest != old.digest else b""
                         words += [number, self._stored[number], msgspec.json.encode(new), content]
                 if not words or await self._call(_LIFE_MS, False, *words):
                     return

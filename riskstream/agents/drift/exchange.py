@@ -14,7 +14,8 @@ from riskstream.agents.drift.second_opinions import SecondOpinions
 from riskstream.agents.drift.shares import Share, ShareFormat
 from riskstream.audit.parsed import ParsedAudits
 from riskstream.core.project.model import Project
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.core.runtime.pacing import Throttle
 from riskstream.decisions.monitoring.metrics import SHARED_WORK
 from riskstream.streams.consumer.backlog import Membership, RecordBatch

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from riskstream.core.errors import RiskstreamError
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 
 _SCRIPT = LuaScript(Path(__file__).with_name("queue.lua"))
 WAIT_S = 60

@@ -12,19 +12,16 @@ from riskstream.core.project.model import Project
 from riskstream.core.project.sections.evidence_graph import graph_settings
 from riskstream.core.project.sections.evidence_sources import data_sources
 from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.layout_record import CARD_KEYS, FIRST_CARD_KEY
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 
 _EVERY_S, _PATIENCE_S = 3, 10
-_HISTORY = "card-keys-1"
-"""A list of the ids of the keys that have been in use. The last one still is."""
-_FIRST = "card-key-id"
-"""The first key's id, as earlier releases noted it. They left it so through a rotation."""
 
 
 async def card_keys_in_redis(keyspace: Keyspace) -> set[str]:
     """The ids of all the keys that anything in Redis may be hashed with."""
-    first = await keyspace.command("GET", keyspace.key(_FIRST))
-    history = await keyspace.command("LRANGE", keyspace.key(_HISTORY), 0, -1)
+    first = await keyspace.command("GET", keyspace.key(FIRST_CARD_KEY))
+    history = await keyspace.command("LRANGE", keyspace.key(CARD_KEYS), 0, -1)
     return {key_id.decode() for key_id in (first, *history) if key_id}
 
 
@@ -77,8 +74,8 @@ class CardKeyCheck:
 
     async def _noted(self) -> tuple[str | None, str | None]:
         """The ids that Redis has of the key in use, and of the first key."""
-        latest = await self._keyspace.command("LINDEX", self._keyspace.key(_HISTORY), -1)
-        first = await self._keyspace.command("GET", self._keyspace.key(_FIRST))
+        latest = await self._keyspace.command("LINDEX", self._keyspace.key(CARD_KEYS), -1)
+        first = await self._keyspace.command("GET", self._keyspace.key(FIRST_CARD_KEY))
         return latest and latest.decode(), first and first.decode()
 
     async def _compare(self) -> None:
@@ -96,7 +93,7 @@ class CardKeyCheck:
             if not await self._may_use_own(in_use, first):
                 return
             try:
-                await self._keyspace.command("RPUSH", self._keyspace.key(_HISTORY), self._own)
+                await self._keyspace.command("RPUSH", self._keyspace.key(CARD_KEYS), self._own)
             except ServiceError:
                 return
         self._has_matched = True

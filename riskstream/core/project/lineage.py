@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from riskstream.core.aggregates.registry import AGGREGATES
 from riskstream.core.project import model
 from riskstream.core.project.vocabulary import is_geographic
+from riskstream.core.project.windows import Window
 
 
 def field_sources(flow: model.Flow) -> dict[str, frozenset[str]]:
@@ -73,14 +74,14 @@ def loan_inputs(
     # term. One over the amount may stay, as an offer is never larger than what was asked for.
     as_text = {o.quantity for f in fields.values() if f.type != "number" for o in f.origins}
     keys |= {name for name in (*amounts, *terms) if numbers[name] & as_text}
-    windows = {name for name, own in features.items() if isinstance(own, model.Window)}
+    windows = {name for name, own in features.items() if isinstance(own, Window)}
     keys |= {name for name in terms if windows & dependents([name], features)}
     return model.LoanInputs(amounts, terms, derived, tuple(sorted(keys & changed)))
 
 
 def _inputs_of(feature: model.Feature) -> set[str]:
     match feature:
-        case model.Window(series=series):
+        case Window(series=series):
             aggregate = AGGREGATES[feature.aggregate]
             own = {*series.key, *([feature.zone] if isinstance(feature.zone, str) else ())}
             if series.source:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from riskstream.core.redis.keyspace import Command, Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.redis.layout import FIRST_TAGS
+from riskstream.core.redis.lua import LuaScript
+from riskstream.core.redis.wire import Command
 from riskstream.core.times import now_us
 
 _SCRIPT = LuaScript(Path(__file__).with_name("data_loss.lua"))

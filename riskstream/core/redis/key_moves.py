@@ -5,7 +5,8 @@ from typing import Any
 
 from riskstream.core.errors import RiskstreamError
 from riskstream.core.redis.connection import redis_errors
-from riskstream.core.redis.keyspace import Command, Keyspace
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.wire import Command
 
 SPREAD = {
     b"d": ("ledger", 2),

@@ -9,60 +9,36 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import lru_cache
-from hashlib import sha1
-from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from redis.asyncio import RedisCluster
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import NoScriptError, ReadOnlyError, RedisError
+from redis.exceptions import NoScriptError, ReadOnlyError
 
-from riskstream.core.errors import InputError, ServiceError
-from riskstream.core.privacy import without_password
+from riskstream.core.errors import ServiceError
 from riskstream.core.redis.connection import (
     Client,
     RedisRefusedError,
     Sentinels,
-    connect,
     redis_errors,
-    server_url,
 )
 from riskstream.core.redis.layout import FIRST_TAGS, Layout
-from riskstream.core.redis.layout_record import (
-    LayoutError,
-    LayoutRecord,
-    layout_in_force,
-    require_layout,
-)
-from riskstream.core.redis.wire import Command as Command
-from riskstream.core.redis.wire import WirePool
+from riskstream.core.redis.lua import LuaScript, ScriptCall
+from riskstream.core.redis.session import LayoutCheck, RedisSession
+from riskstream.core.redis.wire import Command
 
 log = logging.getLogger(__name__)
-CHECK_LAYOUT_EVERY_S = 2.0
-_FOLLOW_EVERY_S = 0.5
 _INFO = ("INFO", "server")
 _RUN_ID = re.compile(rb"run_id:(\w+)")
-ScriptCall = tuple[Sequence[bytes], Sequence[bytes | int]]
-"""A script's keys and arguments."""
-LayoutCheck = Literal["record", "compare", "none"]
-"""Whether to compare a layout with the one in force, and also to record it if there is none."""
 
 
-class LuaScript:
-    """A Lua script from a file, and the hash by which Redis knows it."""
-
-    def __init__(self, file: Path) -> None:
-        self.source = file.read_bytes()
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
-
-
-class Keyspace:
+class Keyspace(RedisSession):
     """One project's view of Redis: it names the keys, and runs commands and scripts on them.
 
-    Every failure is raised as a ServiceError. It reconnects by itself, also to a new primary.
+    Every failure is raised as a ServiceError.
     """
 
     def __init__(
@@ -73,26 +49,9 @@ class Keyspace:
         tags: int = FIRST_TAGS,
         check: LayoutCheck = "record",
     ) -> None:
-        self._address = address
-        self.project, self.layout, self._check = project, Layout(tags), check
+        super().__init__(client, address, project, Layout(tags), check)
         self._home = f"rs1:{project}:{{{self.layout.tags[0]}}}:"
         self._prefix = f"rs1:{project}:"
-        self._url = ""
-        self._is_cluster = True
-        """Assumed until a server has answered, since a cluster's calls suit any server."""
-        self._wires: WirePool | None = None
-        """Those of the client, unless that is a cluster's."""
-        self._use(client)
-
-    def _use(self, client: Client | None) -> None:
-        self._client = client
-        self._wires = (
-            None if client is None or isinstance(client, RedisCluster) else WirePool(client)
-        )
-
-    @property
-    def address(self) -> str:
-        return self._address
 
     def key(self, purpose: str) -> bytes:
         """The name of a key of which the project has only one."""
@@ -223,81 +182,6 @@ class Keyspace:
             keys = [key async for key in client.scan_iter(f"{self._prefix}*", count=5000)]
             for start in range(0, len(keys), 1000):
                 await client.unlink(*keys[start : start + 1000])
-
-    async def connect(self) -> Client:
-        """The client, which is made if there is none. An unsuitable server is an InputError."""
-        if self._client:
-            return self._client
-        url = await server_url(self._address)
-        client = await connect(url, self._address)
-        try:
-            await self._require_layout(client)
-        except BaseException:
-            await client.aclose()
-            raise
-        if self._client:  # Another task was quicker.
-            await client.aclose()
-            return await self.connect()
-        self._use(client)
-        self._url = url
-        self._is_cluster = not self._wires
-        return client
-
-    async def connected(self) -> Client:
-        """As `connect`, for a running process, to which an unsuitable server is as good as none."""
-        try:
-            return await self.connect()
-        except InputError as error:
-            raise ServiceError("Redis", without_password(self._address), error) from None
-
-    async def layout_in_force(self) -> LayoutRecord | None:
-        """The layout that the project's keys have. None if no process has yet run."""
-        with redis_errors(self._address):
-            return await layout_in_force(await self.connected(), self.project)
-
-    async def watch_layout(self) -> None:
-        """Leaves a Redis in which another layout has come into force, until it is cancelled.
-
-        Every call then fails with the reason. In a Redis that was emptied, it records its own anew.
-        """
-        while True:
-            await asyncio.sleep(CHECK_LAYOUT_EVERY_S)
-            if client := self._client:
-                try:
-                    await self._require_layout(client)
-                except LayoutError:
-                    await self._disconnect(client)
-                except ServiceError:  # The process's own calls report an outage.
-                    continue
-
-    async def _require_layout(self, client: Client) -> None:
-        if self._check != "none":
-            with redis_errors(self._address):
-                await require_layout(client, self.project, self.layout, self._check == "record")
-
-    async def follow(self, sentinels: Sentinels) -> None:
-        """Leaves a primary as soon as Sentinel names another, until it is cancelled.
-
-        A former primary takes writes, and then loses them, until Sentinel has told it.
-        """
-        while True:
-            await asyncio.sleep(_FOLLOW_EVERY_S)
-            with suppress(RedisError, OSError):  # The primary may be well while Sentinel is not.
-                if (client := self._client) and await sentinels.primary_url() != self._url:
-                    log.warning("Sentinel names a new Redis primary; reconnecting")
-                    await self._disconnect(client)
-
-    async def _disconnect(self, client: Client) -> None:
-        """Closes the client's connections, so that the next call looks the address up again."""
-        if client is self._client:
-            if self._wires:
-                self._wires.close()
-            self._use(None)
-            await client.aclose()
-
-    async def close(self) -> None:
-        if self._client:
-            await self._disconnect(self._client)
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,6 @@ slots are uneven. The others have tags of their own, on slots at equal distances
 so how they are chosen must not change.
 """
 
-from binascii import crc_hqx
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +49,9 @@ class Layout:
 
 def slot_of(tag: str) -> int:
     """The cluster's slot for the keys with this tag."""
-    return crc_hqx(tag.encode(), 0) % SLOTS
+    from redis.crc import key_slot  # Late, or reading a project file would load the whole client.
+
+    return key_slot(tag.encode())
 
 
 def tags_for(shards: int) -> int:

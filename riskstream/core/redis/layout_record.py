@@ -17,7 +17,11 @@ from riskstream.core.redis.layout import FIRST_TAGS, Layout
 
 FENCE = b"this project has moved to other hash tags; see: riskstream reshard --help"
 BACKFILLED = "backfilled-1"
-_LEFT_BY_BACKFILLS = (BACKFILLED, "card-keys-1", "card-key-id")
+CARD_KEYS = "card-keys-1"
+"""A list of the ids of the card keys that have been in use. The last one still is."""
+FIRST_CARD_KEY = "card-key-id"
+"""The first card key's id, as earlier releases noted it. They left it so through a rotation."""
+_LEFT_BY_BACKFILLS = (BACKFILLED, CARD_KEYS, FIRST_CARD_KEY)
 """A backfill writes no loss marker. Those of earlier releases left only the card key's id."""
 _SCRIPT = Path(__file__).with_name("layout_record.lua").read_bytes()
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from riskstream.core.errors import ServiceError
-from riskstream.core.redis.keyspace import Keyspace, LuaScript, ScriptCall
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript, ScriptCall
 
 _SCRIPT = LuaScript(Path(__file__).with_name("lease.lua"))
 _LIFE_MS = 15_000

@@ -6,7 +6,8 @@ The manual's table, `doctor` and the test under ACLs all come from the lists her
 from collections.abc import Sequence
 from pathlib import Path
 
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 
 _SCRIPT = LuaScript(Path(__file__).with_name("permissions.lua"))
 CALLS = {

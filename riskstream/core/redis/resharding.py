@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from riskstream.core.errors import InputError, RiskstreamError
-from riskstream.core.redis import keyspace as keyspaces
+from riskstream.core.redis import session
 from riskstream.core.redis.data_loss import DataLossDetector
 from riskstream.core.redis.key_moves import WITNESS, copy_keys, delete_keys, new_name, state_keys
 from riskstream.core.redis.keyspace import Keyspace
@@ -77,7 +77,7 @@ class Resharding:
             move = await self._recorded_move() or await self._begin(hold)
             await self._fence()
             # A command that has no heartbeat, such as `backfill`, stops when it sees the record.
-            await asyncio.sleep(1.5 * keyspaces.CHECK_LAYOUT_EVERY_S)
+            await asyncio.sleep(1.5 * session.CHECK_LAYOUT_EVERY_S)
             await self._move_keys(hold, advance)
             return await self._end(move)
         finally:

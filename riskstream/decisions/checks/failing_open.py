@@ -9,8 +9,9 @@ from riskstream.core.columns import Column, Mask, is_missing
 from riskstream.core.errors import name_some
 from riskstream.core.expressions.expression import Expression, Kind
 from riskstream.core.project.lineage import window_dependents
-from riskstream.core.project.model import DerivedFeature, Flow, Project, Rule, Window
+from riskstream.core.project.model import DerivedFeature, Flow, Project, Rule
 from riskstream.core.project.sections.evidence_sources import data_sources
+from riskstream.core.project.windows import Window
 from riskstream.core.times import now_us
 from riskstream.decisions.checks.comparisons import comparisons
 from riskstream.decisions.outputs import FlowOutputs

@@ -8,8 +8,9 @@ from msgspec import Struct
 from riskstream.core.errors import RiskstreamError, name_some
 from riskstream.core.expressions.expression import Expression, Kind
 from riskstream.core.privacy import mask_long_numbers
-from riskstream.core.project.model import DerivedFeature, Flow, Project, Window
+from riskstream.core.project.model import DerivedFeature, Flow, Project
 from riskstream.core.project.sections.evidence_sources import source_conditions
+from riskstream.core.project.windows import Window
 from riskstream.decisions.checks.failing_open import missing_value_problems
 from riskstream.decisions.checks.lists import list_problems
 from riskstream.decisions.checks.literals import unmatched_values

@@ -18,7 +18,8 @@ from riskstream.core.expressions.compiler import compile_expression
 from riskstream.core.expressions.expression import Expression, ExpressionError, Kind, Scope
 from riskstream.core.expressions.functions.buckets import DEFAULT_COUNT
 from riskstream.core.expressions.functions.registry import FUNCTIONS
-from riskstream.core.project.model import DerivedFeature, Flow, Window
+from riskstream.core.project.model import DerivedFeature, Flow
+from riskstream.core.project.windows import Window
 from riskstream.decisions.checks.comparisons import Comparison, comparisons, split_chain, tree_of
 from riskstream.decisions.checks.text_calls import hopeless_texts
 

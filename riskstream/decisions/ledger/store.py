@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 
 from riskstream.core.errors import ServiceError
-from riskstream.core.redis.keyspace import Command, Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
+from riskstream.core.redis.wire import Command
 from riskstream.decisions.ledger.entries import DecisionContext, LedgerEntry
 
 _SCRIPT = LuaScript(Path(__file__).with_name("ledger.lua"))

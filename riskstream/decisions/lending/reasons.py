@@ -7,9 +7,10 @@ from itertools import compress
 import numpy as np
 
 from riskstream.core.columns import Columns, Numbers
-from riskstream.core.project.model import Flow, Rule, Window
+from riskstream.core.project.model import Flow, Rule
 from riskstream.core.project.sections.lending import Lending, Wording, default_wording
 from riskstream.core.project.vocabulary import TERM_NAME, known_name, plain_words
+from riskstream.core.project.windows import Window
 from riskstream.core.records import OUTCOMES, Reason, Value
 from riskstream.decisions.ledger.entries import Sentence
 from riskstream.decisions.lending.offers import credit_reason

@@ -17,7 +17,8 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from riskstream.core.redis.keyspace import Keyspace, LuaScript, ScriptCall
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript, ScriptCall
 from riskstream.core.runtime.impairments import Impairment
 
 SLOT_S, SLOTS = 5, 180

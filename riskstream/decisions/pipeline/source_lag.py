@@ -13,7 +13,8 @@ from itertools import chain
 
 from riskstream.core.addresses import service_address
 from riskstream.core.errors import ServiceError
-from riskstream.core.project.model import Flow, Project, Window
+from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.windows import Window
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.core.runtime.breaker import Deadline, Work
 from riskstream.core.runtime.impairments import IMPAIRMENTS

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 
 from riskstream.core.aggregates.registry import AGGREGATES, ReasonTexts
 from riskstream.core.expressions.expression import Kind
-from riskstream.core.project.model import DerivedFeature, Flow, Project, Window
+from riskstream.core.project.model import DerivedFeature, Flow, Project
 from riskstream.core.project.sections.flows import event_noun
 from riskstream.core.project.sections.windows import OUTCOME_WORDS
+from riskstream.core.project.windows import Window
 from riskstream.core.records import Value
 from riskstream.core.times import SECOND
 from riskstream.decisions.ledger.entries import Sentence

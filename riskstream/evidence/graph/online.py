@@ -6,7 +6,8 @@ from pathlib import Path
 from riskstream.core.project.model import Flow
 from riskstream.core.project.sections.evidence_graph import GraphSettings
 from riskstream.core.readers.labels import LabelMarks
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.core.times import now_us
 from riskstream.evidence.graph.edges import ImportedEdges
 from riskstream.evidence.graph.links import LinkedApplication

@@ -12,7 +12,8 @@ from msgspec import Struct
 from riskstream.core.project.model import Project
 from riskstream.core.project.sections.evidence_sources import SourceSettings
 from riskstream.core.records import Value
-from riskstream.core.redis.keyspace import Keyspace, LuaScript
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript
 from riskstream.core.times import DAY, HOUR, now_us
 from riskstream.evidence.sources.errors import SourceError
 from riskstream.evidence.sources.request import SourceRequest

@@ -12,7 +12,8 @@ import numpy as np
 
 from riskstream.core.columns import Integers, Mask, Numbers, differs
 from riskstream.core.expressions.list_tests import ALSO_LISTED, LISTED
-from riskstream.core.project.model import Flow, Project, Window
+from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.windows import Window
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.readers.labels import NO_MARKS, LabelMarks

@@ -9,7 +9,8 @@ import numpy as np
 from riskstream.audit.labels.verdicts import VerdictStore
 from riskstream.core.errors import InputError, name_some, suggest
 from riskstream.core.expressions.expression import Expression
-from riskstream.core.project.model import Flow, Project, Series
+from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.windows import Series
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.files.chunks import MemoryTable
 from riskstream.core.readers.history import LabelledHistory

@@ -7,7 +7,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from riskstream.core.redis.keyspace import Keyspace, LuaScript, ScriptCall
+from riskstream.core.redis.keyspace import Keyspace
+from riskstream.core.redis.lua import LuaScript, ScriptCall
 from riskstream.core.runtime.breaker import CircuitBreaker, UnavailableError
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import ApiKey

@@ -48,7 +48,7 @@ def settle(table, members):
         for me in members:
             plan(table, me, members, range(SLICES))
             for state in table:
-                state.is_ready |= state.heir == me
+                state.is_ready |= state.next_owner == me
     return [state.owner for state in table]
 
 
@@ -65,11 +65,13 @@ def test_slices_end_up_even_and_only_as_many_move_as_must():
         before = after
 
 
-def test_an_owner_keeps_a_slice_until_its_heir_has_indexed_it():
+def test_an_owner_keeps_a_slice_until_the_next_owner_has_indexed_it():
     table = [SliceState(owner="old") for _ in range(SLICES)]
     for me in ("new", "old"):
         plan(table, me, ["old", "new"], [*range(12, 24), *range(12)])
-    assert [(own.owner, own.heir) for own in table] == [("old", None)] * 12 + [("old", "new")] * 12
+    assert [(own.owner, own.next_owner) for own in table] == [("old", None)] * 12 + [
+        ("old", "new")
+    ] * 12
 
 
 def test_slices_that_are_indexed_apart_hold_each_label_once(tmp_path):

@@ -14,8 +14,7 @@ import redis
 from riskstream.agents.worker.card_key import CardKeyCheck
 from riskstream.cli.doctor.redis import check_redis
 from riskstream.core.errors import ServiceError
-from riskstream.core.redis import keyspace as keyspaces
-from riskstream.core.redis import resharding
+from riskstream.core.redis import resharding, session
 from riskstream.core.redis.data_loss import DataLossDetector
 from riskstream.core.redis.keyspace import Keyspace, open_keyspace
 from riskstream.core.redis.layout_record import LayoutError
@@ -43,7 +42,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_checks(monkeypatch):
-    monkeypatch.setattr(keyspaces, "CHECK_LAYOUT_EVERY_S", 0.05)
+    monkeypatch.setattr(session, "CHECK_LAYOUT_EVERY_S", 0.05)
 
 
 class Shop:

@@ -21,10 +21,11 @@ from riskstream.core.decision_tables.table import (
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.privacy import hash_card_numbers
-from riskstream.core.project.model import Feature, Field, Window
+from riskstream.core.project.model import Feature, Field
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.sections.outputs import read_output
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Window
 from riskstream.core.records import OUTCOMES, Outcome, Value
 
 KEYS = ("inputs", "rows", "file", "decimal", "match", "otherwise")

@@ -16,12 +16,12 @@ from riskstream.core.project.model import (
     Project,
     SpecialCodeFeature,
     Variable,
-    Window,
 )
 from riskstream.core.project.sections.arrays import aggregate_definition
 from riskstream.core.project.sections.evidence_tools import OutputSpec
 from riskstream.core.project.sections.fields import calling_code_of, check_variable_name
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Window
 
 
 def stable_hash(*parts: object) -> str:

@@ -22,7 +22,6 @@ from riskstream.core.project.model import (
     Rule,
     SpecialCodeFeature,
     Tier,
-    Window,
 )
 from riskstream.core.project.model_settings.section import KEYS as MODEL_KEYS
 from riskstream.core.project.model_settings.section import read_model_settings
@@ -62,6 +61,7 @@ from riskstream.core.project.sections.rules import read_rules
 from riskstream.core.project.sections.source_conditions import with_source_conditions
 from riskstream.core.project.sections.windows import WindowReader, WindowSource
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Window
 from riskstream.core.records import OUTCOMES, Mode, Outcome
 from riskstream.core.times import now_us, parse_moment
 

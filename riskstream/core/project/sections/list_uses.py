@@ -4,16 +4,10 @@ from dataclasses import replace
 
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.project.hashed_lists import list_readers
-from riskstream.core.project.model import (
-    DerivedFeature,
-    EvidenceFeature,
-    Field,
-    Flow,
-    Project,
-    Window,
-)
+from riskstream.core.project.model import DerivedFeature, EvidenceFeature, Field, Flow, Project
 from riskstream.core.project.sections.fields import calling_code_of
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Window
 
 
 def with_groups(flow: Flow) -> dict[str, Field]:

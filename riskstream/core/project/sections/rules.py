@@ -1,5 +1,6 @@
 """Reads a flow's `rules`, with the outputs that they set and the lists that they add to."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
@@ -8,7 +9,7 @@ from riskstream.core.errors import suggest
 from riskstream.core.expressions.expression import Expression, Kind
 from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.privacy import mask_long_numbers
-from riskstream.core.project.model import Rule, RuleAddition, policy_kinds
+from riskstream.core.project.model import DerivedFeature, Feature, Rule, RuleAddition, policy_kinds
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.sections.outputs import read_setting
 from riskstream.core.project.settings import Setting
@@ -18,6 +19,7 @@ KEYS = (
     *("name", "when", "then", "on_missing", "reason", "customer_safe", "mode", "kind"),
     *("set", "add"),
 )
+_PATTERN_CALL = re.compile(r"[\s(]*(subnet|domain)\s*\(")
 
 
 def read_rules(
@@ -83,4 +85,12 @@ def _read_addition(setting: Setting, reader: FeatureReader) -> RuleAddition:
     if not value.names or value.lists or value.plugins:
         setting["value"].fail("name the field or the feature whose value is added, such as card")
     for_us = setting["for"].duration(None, least="1s") if setting["for"] else None
-    return RuleAddition(name, value, for_us)
+    return RuleAddition(name, value, for_us, _gives_patterns(reader.features, value))
+
+
+def _gives_patterns(features: Mapping[str, Feature], value: Expression) -> bool:
+    """Whether an expression, or the feature that it names, gives networks or domains."""
+    feature = features.get(value.text.strip())
+    if isinstance(feature, DerivedFeature):
+        return _gives_patterns(features, feature.expression)
+    return bool(_PATTERN_CALL.match(value.text))

@@ -6,12 +6,13 @@ These are read after the flow's features, which `when` may use.
 from dataclasses import replace
 
 from riskstream.core.expressions.expression import Kind
-from riskstream.core.project.model import DerivedFeature, Window
+from riskstream.core.project.model import DerivedFeature
 from riskstream.core.project.sections.evidence import in_dependency_order
 from riskstream.core.project.sections.evidence_sources import data_sources, is_data_source
 from riskstream.core.project.sections.evidence_tools import Condition, EvidenceSettings, ToolSpec
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Window
 
 _SHARE_OF_DEADLINE = 0.8
 """By when every data source must have ended. The rest is for deciding."""

@@ -10,11 +10,12 @@ from typing import NoReturn
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.project.lineage import dependents
-from riskstream.core.project.model import Feed, Flow, Project, StreamEffect, StreamSettings
+from riskstream.core.project.model import Flow, Project, StreamEffect, StreamSettings
 from riskstream.core.project.sections.features import FeatureReader
 from riskstream.core.project.sections.flows import protected_variables, read_flow, read_variables
 from riskstream.core.project.sections.windows import WindowSource
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import Feed
 
 STREAM_KEYS = (
     *("topic", "start", "accept", "secrets", "roles", "fields", "hashed", "calling_code"),

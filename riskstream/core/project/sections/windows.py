@@ -9,10 +9,11 @@ from riskstream.core.aggregates.registry import AGGREGATES, Aggregate
 from riskstream.core.calendar import LONGEST_US, Period, zone_named
 from riskstream.core.errors import suggest
 from riskstream.core.expressions.expression import Kind
-from riskstream.core.project.model import COARSE, COARSE_GOOD, CoarseTail, Series, Variable, Window
+from riskstream.core.project.model import Variable
 from riskstream.core.project.sections.features import FeatureReader, stable_hash
 from riskstream.core.project.sections.fields import calling_code_of
 from riskstream.core.project.settings import Setting
+from riskstream.core.project.windows import COARSE, COARSE_GOOD, CoarseTail, Series, Window
 from riskstream.core.records import Outcome
 from riskstream.core.times import format_duration
 

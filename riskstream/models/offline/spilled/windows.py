@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from riskstream.core.columns import Column, Integers, Mask, Numbers, differs
-from riskstream.core.project.model import Window
+from riskstream.core.project.windows import Window
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.files.spill import Piles
 from riskstream.core.readers.history import LabelledHistory

@@ -11,7 +11,8 @@ import numpy as np
 
 from riskstream.core.columns import Column, Columns, Mask, Numbers
 from riskstream.core.project.lineage import dependents
-from riskstream.core.project.model import DerivedFeature, Flow, Window
+from riskstream.core.project.model import DerivedFeature, Flow
+from riskstream.core.project.windows import Window
 from riskstream.core.times import SECOND
 
 _RECOMPUTED = ("count", "sum", "mean", "std", "min", "max")
