@@ -7,10 +7,11 @@ import pyarrow.parquet as pq
 
 from riskstream.audit.archive.chain import ChainWriter
 from riskstream.audit.archive.keys import load_keyring
-from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.archive.store import Archive, archive_key, as_parquet
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.records import Audit, Decision, Source, Timings
+from tests.support.archive import audit_row
 from tests.support.payments import CARD, PROJECT, at
 from tests.support.program import riskstream, write_project
 

@@ -9,7 +9,6 @@ import pytest
 
 from riskstream.audit.archive.chain import ChainWriter
 from riskstream.audit.archive.keys import load_keyring
-from riskstream.audit.archive.rows import audit_row
 from riskstream.audit.archive.store import Archive
 from riskstream.audit.reports.explanation import Attribution, disagreements
 from riskstream.core.errors import InputError
@@ -20,6 +19,7 @@ from riskstream.feature_store.enricher import Enricher
 from riskstream.inference.explanations.lime import lime
 from riskstream.inference.registry.store import ModelRegistry
 from tests.decisions.lending.lender import GOOD, PROJECT, applicants, decide, write_csv
+from tests.support.archive import audit_row
 from tests.support.program import riskstream, write_project
 
 RULES = """

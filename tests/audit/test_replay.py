@@ -6,12 +6,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from riskstream.audit.archive.rows import audit_row
 from riskstream.audit.archive.store import Archive
 from riskstream.core.records import Audit, Source, Timings
 from riskstream.decisions.pipeline.decider import Stopwatch, claims_of
 from riskstream.decisions.pipeline.render import render, rule_results
 from riskstream.models.offline.models import local_decider
+from tests.support.archive import audit_row
 from tests.support.payments import CARD
 from tests.support.program import write_project
 from tests.support.shifting_fraud import PROJECT, Site, payments

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from riskstream.audit.archive import chain
-from riskstream.audit.archive.rows import audit_row
 from riskstream.audit.archive.seals import blanked, sealed_schema
 from riskstream.core.runtime.storage import Storage
 from tests.audit.sealed import Sealed
+from tests.support.archive import audit_row
 from tests.support.payments import CARD
 
 

@@ -4,11 +4,12 @@ import math
 
 import msgspec
 
-from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.log import AuditLog
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.records import Audit, Decision, ExperimentArm, Source, Timings
 from riskstream.core.times import DAY, format_time, now_us
+from tests.support.archive import audit_row
 
 PROJECT = """
 flows:

@@ -7,7 +7,7 @@ import shutil
 import msgspec
 import numpy as np
 
-from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.archive.store import Archive
 from riskstream.core.project.loader import load_project
 from riskstream.core.readers.events import Events
@@ -21,6 +21,7 @@ from riskstream.inference.registry.model import Model, file_hashes
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.offline.models import local_decider
+from tests.support.archive import audit_row
 from tests.support.program import riskstream, write_project
 
 FLOW = "transactions"

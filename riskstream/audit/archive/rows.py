@@ -53,14 +53,6 @@ def _as_texts(values: Sequence[bytes]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
-def audit_row(record: bytes, partition: int, offset: int) -> tuple[Any, ...]:
-    """The row of one audit record. Raises ValueError if it is not one."""
-    if not (parsed := ParsedAudits([record])):
-        raise ValueError("it is not an audit record")
-    (row,) = audit_table(parsed, [partition], [offset]).drop_columns("tags").to_pylist()
-    return tuple(row.values())
-
-
 def stream_row(record: bytes) -> tuple[Any, ...]:
     """The row of a stream's event, which is stored as a backfilled one. Raises ValueError."""
     own = msgspec.json.decode(record, type=StreamEvent)

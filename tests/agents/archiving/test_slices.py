@@ -15,7 +15,7 @@ from riskstream.agents.archiving.label_joiner import LabelJoiner
 from riskstream.agents.archiving.label_writer import LabelWriter
 from riskstream.agents.archiving.slice_plan import SliceState, plan
 from riskstream.agents.archiving.slice_table import SliceTable
-from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.archive.store import Archive, archive_key
 from riskstream.audit.labels.index import BadEvent, LabelIndex
 from riskstream.audit.labels.slices import ALL_SLICES, SLICES
@@ -28,6 +28,7 @@ from riskstream.core.redis.lease import Lease
 from riskstream.core.runtime.background_lag import BACKGROUND_LAG
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from tests.audit.test_parsed import TIME_US, record
+from tests.support.archive import audit_row
 from tests.support.program import write_project
 
 FLOW = "transactions"

@@ -11,7 +11,6 @@ import pytest
 
 from riskstream.audit.archive.chain import ChainWriter
 from riskstream.audit.archive.keys import load_keyring
-from riskstream.audit.archive.rows import audit_row
 from riskstream.audit.archive.store import Archive
 from riskstream.core.columns import logit
 from riskstream.core.errors import InputError, RiskstreamError
@@ -31,6 +30,7 @@ from riskstream.models.training.kinds import ModelKind, load_kind
 from riskstream.models.training.train import check_trainable, train_model, with_kind
 from tests.decisions.lending import lender
 from tests.models.training import logistic_kind
+from tests.support.archive import audit_row
 from tests.support.known_risk import applicants, flow_with
 from tests.support.program import riskstream, write_project
 

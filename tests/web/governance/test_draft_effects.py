@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 import pytest
 
-from riskstream.audit.archive.rows import audit_row, label_row
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.archive.store import Archive
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.runtime.storage import BusyError
@@ -13,6 +13,7 @@ from riskstream.web.governance import list_edits
 from riskstream.web.governance.draft_backtest import DraftBacktester
 from riskstream.web.governance.draft_effects import draft_effects
 from riskstream.web.governance.project_files import ProjectFiles
+from tests.support.archive import audit_row
 from tests.support.payments import at
 from tests.support.program import write_project
 
