@@ -16,6 +16,7 @@ from riskstream.agents.archiving.additions import AdditionKeeper
 from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.recovery import gap_keeper
 from riskstream.audit.archive.chain import ChainHead, ChainWriter, heads_of
+from riskstream.audit.archive.draft import FileDraft
 from riskstream.audit.archive.keys import sealing_key
 from riskstream.audit.archive.rows import audit_table, label_row, stream_row
 from riskstream.audit.archive.store import Archive, FileKind, as_table
@@ -40,8 +41,6 @@ UNWRITABLE: ImpairmentKind = "archive_unwritable"
 _SILENT_S = 15
 """An object store's client can retry for minutes before it gives an error."""
 _FILE_ROWS, _FILE_BYTES = 20_000, 32 * 2**20
-_FETCH_BYTES = 128 * 1024
-"""For each partition. Unpacked into records, a fetch is many times as large."""
 _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]
 
@@ -59,21 +58,19 @@ class _Archiver(BatchAgent):
     chain: str | None = None
     """The hash chain that its files join, if it is not their kind's own."""
     title = "archiver"
-    batch_size = 2000
+    batch_size = 1000
     max_unfinished = _FILE_ROWS + 1000
 
     def __init__(self, kafka: str, project: Project, publisher: Publisher) -> None:
         key = self.topic_key
         super().__init__(kafka, archive_group(project, key), project.topics[key])
-        self.app.conf.consumer_max_fetch_size = _FETCH_BYTES
         self._project = project
         self._publisher = publisher
         self._archive = Archive(project.archive)
         self._key = sealing_key(project)
         self._writer = ChainWriter(self._archive, self._key)
-        self._parts: list[pa.Table] = []
-        """The buffered rows. As tuples, they would all have to be converted at once."""
-        self._rows = self._bytes = 0
+        self._draft = FileDraft(self.kind, self._key)
+        self._bytes = 0
         self._written: asyncio.Future[None] = asyncio.Future()
         self._unanchored: tuple[list[ChainHead], asyncio.Future[None]] | None = None
         self._has_topic = False
@@ -91,7 +88,7 @@ class _Archiver(BatchAgent):
 
     async def handle(self, messages: Sequence[Message]) -> asyncio.Future[None]:
         """Buffers a batch. The future ends once the batch is in an anchored file."""
-        if self._rows >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
+        if self._draft.rows >= _FILE_ROWS or self._bytes >= _FILE_BYTES:
             await self._write()
         rows, rejections = self.read(messages)
         letters = [dead_letter(self._project, flow, r, MESSAGE_PATHS) for flow, r in rejections]
@@ -103,10 +100,9 @@ class _Archiver(BatchAgent):
         if not rows:
             return receipt
         async with self._writing:
-            if not self._rows:
+            if not self._draft.rows:
                 self._begin_file(messages[0])
-            self._parts.append(rows)
-            self._rows += len(rows)
+            self._draft.add(rows)
             self._bytes += sum(len(message.value or b"") for message in messages)
             return self._written
 
@@ -126,7 +122,7 @@ class _Archiver(BatchAgent):
 
     async def tick(self) -> None:
         BACKGROUND_LAG.begin(self.work, self.title)
-        is_waiting = self._rows or self._unanchored or any(self.consumer.lags().values())
+        is_waiting = self._draft.rows or self._unanchored or any(self.consumer.lags().values())
         if self.consumer.has_joined and not is_waiting:
             BACKGROUND_LAG.done_until(self.work, time.time(), self.title)
         if self._unanchored or time.monotonic() >= self._due_at:
@@ -135,15 +131,14 @@ class _Archiver(BatchAgent):
     async def _write(self) -> None:
         async with self._writing:
             await self._anchor_last_file()
-            if self._rows:
+            if self._draft.rows:
                 await self.before_file()
-                table = pa.concat_tables(self._parts)
-                append = partial(self._writer.append_table, self.kind, table, self.chain)
+                append = partial(self._writer.append_draft, self._draft, self.chain)
                 heads = await self._in_archive("write", append)
-                self.counts.update(archived=len(table))
+                self.counts.update(archived=self._draft.rows)
                 self._unanchored = heads, self._written
-                self._parts = []
-                self._rows = self._bytes = 0
+                self._draft = FileDraft(self.kind, self._key)
+                self._bytes = 0
                 self._written = asyncio.Future()
                 await self._anchor_last_file()
 

@@ -11,10 +11,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
+from riskstream.audit.archive.draft import FileDraft
 from riskstream.audit.archive.keys import AuditKey
-from riskstream.audit.archive.seals import ChainLink, seal_table
+from riskstream.audit.archive.seals import ChainLink
 from riskstream.audit.archive.store import Archive, FileKind, as_table
 from riskstream.core.errors import ServiceError
 from riskstream.core.times import format_time, now_us
@@ -63,20 +62,20 @@ class ChainWriter:
 
         Audit records join the chains of their partitions. Other rows join `chain`, or their kind's.
         """
-        return self.append_table(kind, as_table(kind, rows), chain)
+        draft = FileDraft(kind, self._key)
+        draft.add(as_table(kind, rows))
+        return self.append_draft(draft, chain)
 
-    def append_table(
-        self, kind: FileKind, table: pa.Table, chain: str | None = None
-    ) -> list[ChainHead]:
-        links = _partition_links(table) if kind == "audit" else [ChainLink(chain or kind, [])]
+    def append_draft(self, draft: FileDraft, chain: str | None = None) -> list[ChainHead]:
+        """Seals and writes a draft. If that fails, it can be tried again."""
+        kind = draft.kind
+        links = _partition_links(draft) if kind == "audit" else [ChainLink(chain or kind, [])]
         marked = heads_of(self._archive)
         for link in links:
             known = [*marked, *map(ChainHead._make, self._last.items())]
             link.previous = sorted({head.file for head in known if head.chain == link.chain})
         self._last_us = max(now_us(), self._last_us + 1)
-        name, content = seal_table(
-            kind, table, links, self._key, self.id, format_time(self._last_us)
-        )
+        name, content = draft.seal(links, self.id, format_time(self._last_us))
         self._archive.storage.write(name, content)
         heads = [ChainHead(link.chain, name) for link in links]
         self._last.update(heads)
@@ -96,10 +95,6 @@ class ChainWriter:
             log.warning("the archive's list of heads is out of date: %s", error)
 
 
-def _partition_links(table: pa.Table) -> list[ChainLink]:
+def _partition_links(draft: FileDraft) -> list[ChainLink]:
     """A link, with its range of offsets, for each partition that the records come from."""
-    ranges = table.group_by("partition", use_threads=False).aggregate([("offset", "min_max")])
-    return [
-        ChainLink(f"audit-{row['partition']}", [], tuple(row["offset_min_max"].values()))
-        for row in ranges.sort_by("partition").to_pylist()
-    ]
+    return [ChainLink(f"audit-{n}", [], offsets) for n, offsets in sorted(draft.offsets.items())]

@@ -22,14 +22,13 @@ from riskstream.audit.archive.store import (
     SCHEMAS,
     Archive,
     FileKind,
-    as_parquet,
     file_name,
 )
 from riskstream.core.columns import Mask
 
 SEAL_NOTE, MAC_NOTE = b"riskstream.seal", b"riskstream.mac"
 DIGEST_BYTES = 16
-_DIGEST = pa.field("digest", pa.binary(DIGEST_BYTES))
+DIGEST_FIELD = pa.field("digest", pa.binary(DIGEST_BYTES))
 
 
 class ChainLink(Struct, omit_defaults=True):
@@ -70,7 +69,7 @@ def stated_seal(archive: Archive, name: str) -> Seal | None:
 def sealed_schema(kind: FileKind) -> pa.Schema:
     """All the columns of a sealed file."""
     tags = [pa.field("tags", pa.binary())] if kind in EVENT_KINDS else []
-    return pa.schema([*SCHEMAS[kind], *tags, _DIGEST])
+    return pa.schema([*SCHEMAS[kind], *tags, DIGEST_FIELD])
 
 
 def sealed_name(seal: Seal, text: bytes) -> str:
@@ -78,39 +77,14 @@ def sealed_name(seal: Seal, text: bytes) -> str:
     return file_name(seal.kind, seal.written_at, sha256(text).hexdigest()[:32])
 
 
-def seal_table(
-    kind: FileKind,
-    table: pa.Table,
-    links: list[ChainLink],
-    key: AuditKey,
-    writer: str,
-    written_at: str,
-) -> tuple[str, bytes]:
-    """Seals a table, and returns its file's name and content."""
-    digests = row_digests(table, key)
-    seal = Seal(
-        kind=kind,
-        written_at=written_at,
-        writer=writer,
-        key_id=key.id,
-        rows=len(table),
-        digest=sha256(digests).hexdigest(),
-        links=links,
-    )
-    text = msgspec.json.encode(seal)
-    column = pa.Array.from_buffers(_DIGEST.type, len(table), [None, pa.py_buffer(digests)])
-    notes = {SEAL_NOTE: text, MAC_NOTE: key.mac("seal", text).encode()}
-    return sealed_name(seal, text), as_parquet(table.append_column(_DIGEST, column), notes)
-
-
-def row_digests(table: pa.Table, key: AuditKey) -> bytes:
+def row_digests(table: pa.Table, key: AuditKey, start: int = 0) -> bytes:
     """The keyed digests of the rows of a table that has no `digest` column, end to end.
 
-    Arrow builds the texts, so a row costs one hash call.
+    `start` is its first row's number in the file. Arrow builds the texts, so a row costs one hash
+    call.
     """
     secret = key.mac("row", b"").encode()
     digests = []
-    start = 0
     for batch in table.to_batches(2048):
         parts = [secret, _as_bytes(pa.array(np.arange(start, start + len(batch))))]
         start += len(batch)

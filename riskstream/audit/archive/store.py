@@ -46,7 +46,7 @@ they are sealed."""
 EVENT_KINDS: tuple[FileKind, ...] = ("backfill", "audit")
 DATA_KINDS: tuple[FileKind, ...] = (*EVENT_KINDS, "labels")
 _ERASED_PLACE = {"partition": 0, "offset": -1}
-_GROUP_ROWS = 4096
+GROUP_ROWS = 4096
 """Row groups are small, since a look-up decompresses a whole one for a single record."""
 _DISTINCT = ("key", "event_id", "event", "record", "offset", "tags", "digest")
 """Columns whose values seldom repeat, so that a dictionary or statistics would not pay."""
@@ -84,19 +84,23 @@ def as_table(kind: FileKind, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
     return table.append_column("tags", tags_of(table)) if kind in EVENT_KINDS else table
 
 
-def as_parquet(table: pa.Table, notes: Mapping[bytes, bytes]) -> bytes:
-    """A file's content. `notes` go into its key-value metadata."""
-    buffer = pa.BufferOutputStream()
-    repetitive = [name for name in table.column_names if name not in _DISTINCT]
-    with pq.ParquetWriter(
-        buffer,
-        table.schema,
+def parquet_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    repetitive = [name for name in schema.names if name not in _DISTINCT]
+    return pq.ParquetWriter(
+        sink,
+        schema,
         compression="zstd",
         use_dictionary=repetitive,
         write_statistics=repetitive,
         store_schema=False,
-    ) as writer:
-        writer.write_table(table, _GROUP_ROWS)
+    )
+
+
+def as_parquet(table: pa.Table, notes: Mapping[bytes, bytes]) -> bytes:
+    """A file's content. `notes` go into its key-value metadata."""
+    buffer = pa.BufferOutputStream()
+    with parquet_writer(buffer, table.schema) as writer:
+        writer.write_table(table, GROUP_ROWS)
         writer.add_key_value_metadata(dict(notes))
     return bytes(buffer.getvalue().to_pybytes())
 
