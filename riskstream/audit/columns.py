@@ -1,11 +1,11 @@
 """Audit records as columns, for code that scores, judges or learns from past decisions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,14 @@ from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.label_reports import LabelReport, versions_of_reports
 from riskstream.core.readers.labels import LabelVersions
-from riskstream.core.records import Audit, Value
+from riskstream.core.records import Audit, Decision, Value
 from riskstream.core.watermark import is_future
 from riskstream.decisions.pipeline.decider import INVALID_EVENT
 from riskstream.decisions.pipeline.recorded_values import as_column
+
+Row = dict[str, Value] | tuple[Value, ...]
+"""A record's values: by name, or in the order of their kinds."""
+_OF_DECISION = frozenset(Decision.__struct_fields__)
 
 
 def is_usable(audit: Audit) -> bool:
@@ -43,10 +47,10 @@ def read_record(value: bytes | str | None) -> Audit | None:
 
 def has_features(audit: Audit) -> bool:
     """False if the event was decided without its window features, as Redis was down."""
-    return had_features(audit.decision.tier, audit.tier_cause)
+    return _had_features(audit.decision.tier, audit.tier_cause)
 
 
-def had_features(tier: str, tier_cause: str | None) -> bool:
+def _had_features(tier: str, tier_cause: str | None) -> bool:
     return tier in ("triton", "local") or not (tier_cause or "").startswith("redis")
 
 
@@ -73,38 +77,45 @@ class LoggedDecisions:
     def of(cls, flow: Flow, records: Sequence[Audit]) -> "LoggedDecisions":
         """The columns of records, each of which `is_usable`."""
         decisions = [record.decision for record in records]
-        kinds = {name: own.kind for name, own in flow.variables.items()}
-        computed = {name: kind for name, kind in kinds.items() if name in flow.computed}
-        given = {name: kind for name, kind in kinds.items() if name not in computed}
-        found = value_columns([record.event for record in records], given)
-        found |= value_columns([record.features for record in records], computed)
-        return cls.of_columns(
-            [d.event_id for d in decisions],
-            {name: found[name] for name in kinds},
-            np.round([_seconds(d.event_time or d.decided_at) * 1e6 for d in decisions]),
-            np.round([_seconds(d.decided_at) * 1e6 for d in decisions]),
-            scores=np.array([d.score for d in decisions], np.float64),
-            models=texts([d.model for d in decisions]),
-            declined=np.array([d.outcome == "decline" for d in decisions], bool),
-            is_live=np.array([d.mode == "live" for d in decisions], bool),
-            is_complete=np.array([record.history_complete for record in records], bool),
-            propensities=np.array([record.propensity for record in records], np.float64),
-            has_features=np.array(list(map(has_features, records)), bool),
-        )
+
+        def field(name: str) -> list[Any]:
+            return list(map(attrgetter(name), decisions if name in _OF_DECISION else records))
+
+        own_us = np.round([_seconds(d.event_time or d.decided_at) * 1e6 for d in decisions])
+        decided_us = np.round([_seconds(d.decided_at) * 1e6 for d in decisions])
+        features = value_columns(field("features"), variable_kinds(flow, computed=True))
+        return cls.of_fields(flow, field, features, own_us, decided_us)
 
     @classmethod
-    def of_columns(
+    def of_fields(
         cls,
-        ids: list[str],
-        columns: dict[str, Column],
+        flow: Flow,
+        field: Callable[[str], Sequence[Any]],
+        features: dict[str, Column],
         own_us: Numbers,
         decided_us: Numbers,
-        **others: Any,
     ) -> "LoggedDecisions":
-        """Dates the events, given their own times. `others` are the fields from `scores` on."""
+        """The same, however the records were decoded.
+
+        `field` gives a field of the records or of their decisions. `own_us` may have NaN.
+        """
+        found = value_columns(field("event"), variable_kinds(flow, computed=False)) | features
+        columns = {name: found[name] for name in flow.variables} | {LIST_TIME: decided_us - 1}
         is_ahead = is_future(own_us, decided_us)
-        events = Events(ids, columns | {LIST_TIME: decided_us - 1})
-        return cls(events, np.where(is_ahead, decided_us, own_us), decided_us, is_ahead, **others)
+        had_features = map(_had_features, field("tier"), field("tier_cause"))
+        return cls(
+            events=Events(list(field("event_id")), columns),
+            times_us=np.where(is_ahead | np.isnan(own_us), decided_us, own_us),
+            decided_us=decided_us,
+            is_future=is_ahead,
+            scores=np.array(field("score"), np.float64),
+            models=texts(field("model")),
+            declined=texts(field("outcome")) == "decline",
+            is_live=texts(field("mode")) == "live",
+            is_complete=np.array(field("history_complete"), bool),
+            propensities=np.array(field("propensity"), np.float64),
+            has_features=np.fromiter(had_features, bool, len(decided_us)),
+        )
 
     def __len__(self) -> int:
         return len(self.events)
@@ -134,7 +145,10 @@ class LoggedDecisions:
 
     @property
     def _arrays(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)[1:]]
+        return [getattr(self, name) for name in _ARRAYS]
+
+
+_ARRAYS = [field.name for field in fields(LoggedDecisions)[1:]]
 
 
 def label_versions(
@@ -150,26 +164,34 @@ def _seconds(time: str) -> float:
     return datetime.fromisoformat(time).timestamp()
 
 
-def is_number(kind: Kind) -> bool:
+def variable_kinds(flow: Flow, computed: bool) -> dict[str, Kind]:
+    """The kinds of a record's features, or of its event's fields."""
+    return {n: own.kind for n, own in flow.variables.items() if (n in flow.computed) == computed}
+
+
+def _is_number(kind: Kind) -> bool:
     """Whether records have values of this kind as numbers."""
     return not kind.is_text and kind is not Kind.TIME
 
 
-def value_columns(rows: Sequence[dict[str, Value]], kinds: dict[str, Kind]) -> dict[str, Column]:
+def value_columns(rows: Sequence[Row], kinds: dict[str, Kind]) -> dict[str, Column]:
     """Turns rows into columns: all numbers in one pass, unless a row lacks one or has a text."""
-    names = [name for name, kind in kinds.items() if is_number(kind)]
+    is_named = not rows or isinstance(rows[0], dict)
+    keys = {name: name if is_named else place for place, name in enumerate(kinds)}
+    names = [name for name, kind in kinds.items() if _is_number(kind)]
     columns: dict[str, Column] = {}
     if len(names) > 1:
         with suppress(KeyError, ValueError):
-            values = chain.from_iterable(map(itemgetter(*names), rows))
+            values = chain.from_iterable(map(itemgetter(*map(keys.get, names)), rows))
             numbers = np.fromiter(values, np.float64, len(rows) * len(names))
             columns.update(zip(names, numbers.reshape(-1, len(names)).T.copy(), strict=True))
     for name in kinds.keys() - columns.keys():
-        columns[name] = value_column([row.get(name) for row in rows], kinds[name])
+        pick = methodcaller("get", name) if is_named else itemgetter(keys[name])
+        columns[name] = _value_column(list(map(pick, rows)), kinds[name])
     return columns
 
 
-def value_column(values: list[Value], kind: Kind) -> Column:
+def _value_column(values: list[Value], kind: Kind) -> Column:
     try:
         return as_column(values, kind)
     except InputError:  # A value from before the field's type was changed counts as missing.
