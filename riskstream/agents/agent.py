@@ -29,6 +29,7 @@ class BatchAgent:
     """Whether someone waits for each answer. If not, records may gather at the broker first."""
     has_quick_receipts = True
     """Whether a receipt that takes more than a few seconds means that the agent is stalled."""
+    tick_s = 0.1
     flow: str | None = None
     """The flow that it decides, if any."""
 
@@ -63,7 +64,7 @@ class BatchAgent:
             other = retention.RetentionWatch(self._kafka, archive_group(project, "audit"), audit)
             checks[audit] = partial(asyncio.to_thread, other.check)
         return [
-            PeriodicTask(self.topic, self.tick),
+            PeriodicTask(self.topic, self.tick, self.tick_s),
             PeriodicTask(f"reporting the gaps of {self.topic}", gaps.send, 2),
             *(
                 PeriodicTask(f"checking the retention of {topic}", check, retention.EVERY_S)
@@ -94,7 +95,7 @@ class BatchAgent:
         """Called when records of a partition were lost, before those that follow are handled."""
 
     async def tick(self) -> None:
-        """Work that no message sets off. It runs about ten times a second."""
+        """Work that no message sets off. It runs every `tick_s` seconds."""
 
     def close(self) -> None:
         """Called once its app has stopped."""

@@ -54,7 +54,8 @@ class ReferenceHistograms:
         edges, labels = self._bins[place]
         bins = np.searchsorted(edges, values, "right") % len(labels)
         counts = np.bincount(np.where(np.isnan(values), len(labels), bins), None, len(labels) + 1)
-        return [round(share, 4) for share in (counts / max(len(values), 1)).tolist()]
+        shares: list[float] = (counts / max(len(values), 1)).round(4).tolist()
+        return shares
 
 
 def _bins(item: DriftInput, values: Values) -> tuple[Values, list[str]]:

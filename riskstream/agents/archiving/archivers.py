@@ -45,6 +45,14 @@ _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]
 
 
+def poll_interval_s(project: Project) -> float:
+    """How long records gather before the archiving process looks at them.
+
+    A look costs about as much CPU as a hundred records, which at low rates is taken from deciding.
+    """
+    return min(max(project.archive_every_us / 1e6, 0.2), 0.5)
+
+
 class _Archiver(BatchAgent):
     """An agent that buffers rows, seals and anchors them as a file, and only then commits offsets.
 
@@ -64,6 +72,8 @@ class _Archiver(BatchAgent):
     def __init__(self, kafka: str, project: Project, publisher: Publisher) -> None:
         key = self.topic_key
         super().__init__(kafka, archive_group(project, key), project.topics[key])
+        self.consumer.fetch_at_leisure(poll_interval_s(project))
+        self.tick_s = min(max(project.archive_every_us / 4e6, 0.1), 0.5)
         self._project = project
         self._publisher = publisher
         self._archive = Archive(project.archive)

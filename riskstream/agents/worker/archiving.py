@@ -6,7 +6,12 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from riskstream.agents.agent import BatchAgent
-from riskstream.agents.archiving.archivers import AuditArchiver, LabelArchiver, StreamArchiver
+from riskstream.agents.archiving.archivers import (
+    AuditArchiver,
+    LabelArchiver,
+    StreamArchiver,
+    poll_interval_s,
+)
 from riskstream.agents.archiving.bad_events import AllBadEvents
 from riskstream.agents.archiving.label_joiner import LabelJoiner
 from riskstream.agents.archiving.slice_table import SliceTable
@@ -129,14 +134,15 @@ class ArchivingProcess:
         )
         resources.callback(restorer.close)
         tasks = [
-            PeriodicTask("tables", refresh_tables),
             PeriodicTask("labels", joiner.catch_up, min(project.archive_every_us / SECOND, 5)),
             PeriodicTask("restoring", restorer.tick, 0.5),
-            PeriodicTask("drift", drift.tick, 0.25),
+            PeriodicTask("drift", drift.tick, poll_interval_s(project)),
             PeriodicTask("drift's metrics", partial(measure_drift, drift, keyspace), 1),
             PeriodicTask("guardrail", GuardrailAgent(watcher, lease).tick, 2),
             PeriodicTask("unloading", ModelUnloader(project, keyspace, drift, resources).sweep, 3),
         ]
+        if project.tables:
+            tasks.append(PeriodicTask("tables", refresh_tables))
         if has_several_tritons(project):
             opening = open_pool(triton_pools(project)["online"], project.name, project.triton)
             pool = await resources.enter_async_context(opening)

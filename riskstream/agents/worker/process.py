@@ -30,7 +30,7 @@ from riskstream.streams.consumer.progress import Stall
 from riskstream.streams.consumer.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
-_LOG_EVERY_S = 10
+_LOOK_EVERY_S, _LOG_EVERY_S = 0.5, 10
 
 
 async def run_worker(
@@ -117,4 +117,6 @@ async def _supervise(
                     log.info("%s: %s", agent.topic, as_text(news))
             logged = {agent: agent.counts.copy() for agent in agents}
             logged_at = time.monotonic()
-        await asyncio.sleep(0.2)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_EVERY_S if ready else _LOOK_EVERY_S / 4):
+                await stop.wait()

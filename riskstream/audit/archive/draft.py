@@ -79,7 +79,7 @@ class FileDraft:
     def _begin(self) -> None:
         self._sink = pa.BufferOutputStream()
         self._writer = parquet_writer(self._sink, sealed_schema(self.kind))
-        self._sealed: bytes | None = None
+        self._sealed = b""
 
     def _reopen(self) -> None:
         """Takes the rows back out of a sealed file, as its seal cannot be replaced."""

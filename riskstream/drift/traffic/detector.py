@@ -102,6 +102,9 @@ class TrafficDetector:
         """Where each segment's events of the latest chunk are, after the one before them."""
         self._gone: set[str | None] = set()
         self.findings: list[DriftFinding] = []
+        self._binned: list[InputHistogram] = []
+        self._binned_for: tuple[int, list[tuple[int, str]]] | None = None
+        """The position and the findings that those histograms show."""
 
     @cached_property
     def _histograms(self) -> ReferenceHistograms:
@@ -115,8 +118,12 @@ class TrafficDetector:
         found = sorted(
             (f.level, f.name) for f in self.findings if f.window != SIGN_WINDOW or f.level > WARNING
         )
-        latest = self.all.ring.latest(self.all.ring.end, min(EVENTS, self.all.reach))
-        return self._histograms.against(latest.values, {name: level for level, name in found})
+        if self._binned_for != (self.all.ring.end, found):
+            latest = self.all.ring.latest(self.all.ring.end, min(EVENTS, self.all.reach))
+            levels = {name: level for level, name in found}
+            self._binned = self._histograms.against(latest.values, levels)
+            self._binned_for = self.all.ring.end, found
+        return self._binned
 
     def add(
         self,

@@ -81,15 +81,15 @@ class BatchConsumer(driver.Consumer):
         self._finished: Offsets = {}
         self._committed: Offsets = {}
         self._is_draining = False
-        self._is_prompt = True
+        self._leisure_s = 0.0
         self._warnings = Throttle()
 
     def _new_consumer_thread(self) -> FetchThread:
         return FetchThread(self, loop=self.loop, beacon=self.beacon)
 
-    def fetch_at_leisure(self) -> None:
-        """Lets records gather at the broker for up to 200 ms, which costs less CPU."""
-        self._is_prompt = False
+    def fetch_at_leisure(self, wait_s: float = 0.2) -> None:
+        """Lets records gather at the broker for up to `wait_s`, which costs less CPU."""
+        self._leisure_s = wait_s
 
     def leave_offsets_to_transactions(self, start_offsets: StartOffsets) -> None:
         """Stops committing offsets, and starts each assignment where `start_offsets` says."""
@@ -183,13 +183,13 @@ class BatchConsumer(driver.Consumer):
 
     @cached_property
     def _records(self) -> Fetcher:
-        return Fetcher(self._thread, self.topic, self._is_prompt)
+        return Fetcher(self._thread, self.topic, self._leisure_s)
 
     async def _fetch(self) -> None:
         low = {n for n in self.partitions if self.backlog.is_low(n)}
         if self.backlog and not low and not self._is_void:
             return
-        timeout_s = 0 if self.backlog else 0.3
+        timeout_s = 0 if self.backlog else max(self._leisure_s + 0.1, 0.3)
         membership, parts = await self._records.fetch(low, timeout_s)
         if self._membership and self._membership.failure:
             raise self._membership.failure

@@ -33,7 +33,7 @@ _aiokafka_log = logging.getLogger("aiokafka")
 _WAIT_MS, _SHORT_WAIT_MS = 250, 15
 """How long a leader may wait for records. A fetch that leaves out some of its partitions holds up
 the next one for those, so it takes the short wait."""
-_LEISURE_MS, _LEISURE_BYTES = 200, 128 * 1024
+_LEISURE_BYTES = 128 * 1024
 _RETRY_S, _LOOK_AGAIN_S = 0.1, 0.03
 _FEW = 200
 
@@ -104,11 +104,11 @@ class _Cursor:
 class Fetcher:
     """Fetches the assigned partitions, with one connection and one request for each leader."""
 
-    def __init__(self, thread: FetchThread, topic: str, is_prompt: bool) -> None:
-        """Unless it `is_prompt`, records gather at the broker for a while, which costs less CPU."""
+    def __init__(self, thread: FetchThread, topic: str, leisure_s: float = 0) -> None:
+        """Records gather at the broker for up to `leisure_s`, which costs less CPU."""
         self._thread = thread
         self._topic = topic
-        self._is_prompt = is_prompt
+        self._leisure_ms = round(leisure_s * 1000)
         self._membership: Membership | None = None
         self._cursors: dict[int, _Cursor] = {}
         self._lost: Offsets = {}
@@ -133,7 +133,7 @@ class Fetcher:
         parts = [own.take(n in wanted) for n, own in cursors.items()]
         # Fetched ahead, the next few records would be those that came first, and the ones after
         # them would wait for two batches instead of one.
-        if not self._is_prompt or sum(len(part.records) for part in parts) >= _FEW:
+        if self._leisure_ms or sum(len(part.records) for part in parts) >= _FEW:
             self._ask()
         return self._membership, parts
 
@@ -184,7 +184,9 @@ class Fetcher:
         # gone longest without any comes first.
         in_turn = sorted(cursors, key=attrgetter("taken_at"))
         positions = {own.tp.partition: own.position for own in in_turn}
-        wait_ms, min_bytes = (_WAIT_MS, 1) if self._is_prompt else (_LEISURE_MS, _LEISURE_BYTES)
+        wait_ms, min_bytes = (
+            (self._leisure_ms, _LEISURE_BYTES) if self._leisure_ms else (_WAIT_MS, 1)
+        )
         wait_ms = wait_ms if may_wait else _SHORT_WAIT_MS
         return FetchRequest(self._topic, positions, wait_ms, min_bytes)
 

@@ -68,7 +68,7 @@ class Leader:
 
 def read(cluster, count):
     async def story():
-        fetcher, values = Fetcher(cluster, "t", True), []
+        fetcher, values = Fetcher(cluster, "t"), []
         async with asyncio.timeout(10):
             while len(values) < count:
                 _, parts = await fetcher.fetch(cluster.leaders, 0.3)
