@@ -19,7 +19,9 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from riskstream.core.project.model import DEFAULT_TOPICS, STREAM_TOPICS
+from riskstream.decisions.monitoring.trace_settings import wants_traces
 from tests.support.api import Api
+from tests.support.fork_server import ForkedCommand
 from tests.support.program import riskstream
 from tests.support.waits import wait_for
 
@@ -93,11 +95,17 @@ class Deployment:
     def start_worker(self, *flags, **options):
         return self._start("worker", *flags, **options)
 
-    def _start(self, *arguments, launcher=("-m", "riskstream")):
+    def _start(self, *arguments, launcher=None):
+        """Starts a command. A `launcher` is a script that runs it, with that script's arguments."""
+        arguments = "-C", self.folder, *arguments
         with (self.folder / "workers.log").open("ab") as log:
-            command = [sys.executable, *launcher, "-C", self.folder, *arguments]
-            self._workers.append(subprocess.Popen(command, stdout=log, stderr=log))
-        return self._workers[-1]
+            if launcher or wants_traces():  # Tracing changes what is imported.
+                command = [sys.executable, *(launcher or ("-m", "riskstream")), *arguments]
+                process = subprocess.Popen(command, stdout=log, stderr=log)
+            else:
+                process = ForkedCommand(arguments, log)
+        self._workers.append(process)
+        return process
 
     def serve(self, *flags):
         """Starts `serve` on a free port, and returns a client for it."""
