@@ -1,5 +1,6 @@
 """The fixtures that all tests share, and the set-up of a test run."""
 
+import gc
 import os
 import uuid
 from contextlib import ExitStack, closing
@@ -40,6 +41,13 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # Tests wait for archiving and retraining, so these must not yield to the other tests. It is
+    # set this early because the benchmarks' harness copies the environment when it is imported.
+    os.environ[NICE_VARIABLE] = "0"
+    if config.getoption("numprocesses", None):  # Every core is busy, so more threads only spin.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000, 20, 100)
     if not hasattr(config, "workerinput"):  # In pytest's main process, and not in xdist's.
         run = ExitStack()
         run.enter_context(reaping())
@@ -52,7 +60,6 @@ def pytest_runtest_setup():
     for name in list(os.environ):
         if name.startswith("RISKSTREAM_") and name not in _KEPT:
             del os.environ[name]
-    # Tests wait for archiving and retraining, so these must not yield to the other tests.
     os.environ[NICE_VARIABLE] = "0"
     for own in IMPAIRMENTS.current():  # Those that an earlier test left in this process.
         IMPAIRMENTS.clear(own.kind, own.subject)
@@ -65,6 +72,10 @@ def pytest_collection_modifyitems(items):
         return next(places, len(_LONGEST_FIRST))
 
     items.sort(key=place)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through every module and test.
 
 
 @pytest.fixture(scope="session")
