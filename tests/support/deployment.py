@@ -95,13 +95,11 @@ class Deployment:
     def start_worker(self, *flags, **options):
         return self._start("worker", *flags, **options)
 
-    def _start(self, *arguments, launcher=None):
-        """Starts a command. A `launcher` is a script that runs it, with that script's arguments."""
-        arguments = "-C", self.folder, *arguments
+    def _start(self, *arguments, launcher=("-m", "riskstream")):
+        arguments = *launcher, "-C", self.folder, *arguments
         with (self.folder / "workers.log").open("ab") as log:
-            if launcher or wants_traces():  # Tracing changes what is imported.
-                command = [sys.executable, *(launcher or ("-m", "riskstream")), *arguments]
-                process = subprocess.Popen(command, stdout=log, stderr=log)
+            if wants_traces():  # Tracing changes what is imported.
+                process = subprocess.Popen([sys.executable, *arguments], stdout=log, stderr=log)
             else:
                 process = ForkedCommand(arguments, log)
         self._workers.append(process)

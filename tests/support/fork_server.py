@@ -9,6 +9,7 @@ import atexit
 import gc
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -20,6 +21,7 @@ from importlib import import_module
 from pathlib import Path
 
 _MODULES = (
+    "riskstream.cli.main",
     "riskstream.agents.worker.process",
     "riskstream.agents.worker.archiving",
     "riskstream.web.server",
@@ -28,10 +30,10 @@ _MODULES = (
 
 
 class ForkedCommand:
-    """`riskstream ARGUMENTS`, writing to the log, with as much of `Popen` as the tests use."""
+    """`python ARGUMENTS`, writing to the log, with as much of `Popen` as the tests use."""
 
     def __init__(self, arguments, log):
-        self.args = ["riskstream", *map(str, arguments)]
+        self.args = list(map(str, arguments))
         self.returncode = None
         self._reports, theirs = socket.socketpair()
         with theirs:
@@ -84,7 +86,6 @@ def _server():
 
 def _serve():
     from riskstream.cli.commands.processes import _configure_libraries
-    from riskstream.cli.main import main
 
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     _configure_libraries()
@@ -100,12 +101,11 @@ def _serve():
                 os.close(file)
         else:
             return
-    _become_command(*files)
-    main()
+    _run(_fork_for_request(*files))
 
 
-def _become_command(reports_file, log_file):
-    """Forks again, and returns in the child. The parent reports its pid and its exit status."""
+def _fork_for_request(reports_file, log_file):
+    """Forks again, and returns the arguments in the child. The parent reports on the child."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -113,7 +113,7 @@ def _become_command(reports_file, log_file):
     os.dup2(log_file, 2)
     os.close(log_file)
     with socket.socket(fileno=reports_file) as reports, reports.makefile() as lines:
-        sys.argv, environment, folder = json.loads(lines.readline())
+        arguments, environment, folder = json.loads(lines.readline())
         if pid := os.fork():
             with suppress(OSError):  # The test may have ended.
                 reports.sendall(pid.to_bytes(4))
@@ -123,6 +123,19 @@ def _become_command(reports_file, log_file):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    return arguments
+
+
+def _run(arguments):
+    """Runs `-m MODULE ...` or `SCRIPT ...`, as the interpreter would."""
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        sys.path.insert(0, str(Path.cwd()))
+        runpy.run_module(arguments[1], run_name="__main__")
+    else:
+        sys.argv = arguments
+        sys.path.insert(0, str(Path(arguments[0]).parent))
+        runpy.run_path(arguments[0], run_name="__main__")
 
 
 if __name__ == "__main__":
