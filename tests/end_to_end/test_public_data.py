@@ -21,7 +21,9 @@ def test_a_credit_model_from_flags_alone_matches_plain_xgboost_out_of_time():
 
 def test_every_event_gets_one_decision_and_applications_score_as_in_a_file(deployment):
     payments = deployment.folder / "payments.parquet"
-    loans = public_file("credit/UCI_Credit_Card.csv")
+    loans = deployment.folder / "loans.csv"
+    lines = public_file("credit/UCI_Credit_Card.csv").read_text().splitlines(keepends=True)
+    loans.write_text("".join(lines[: SENT + 1]))
     pq.write_table(pq.read_table(public_file("transactions/handbook.parquet"))[:40_000], payments)
     files = {"transactions": payments, "applications": loans}
     for flow, file in files.items():
@@ -29,9 +31,6 @@ def test_every_event_gets_one_decision_and_applications_score_as_in_a_file(deplo
         deployment.run("train", flow, file)
     deployment.configure((deployment.folder / "riskstream.yaml").read_text())
     pq.write_table(pq.read_table(payments)[:SENT], payments)
-    lines = loans.read_text().splitlines(keepends=True)[: SENT + 1]
-    loans = files["applications"] = deployment.folder / "loans.csv"
-    loans.write_text("".join(lines))
     for flow, file in files.items():
         deployment.run("send", flow, file)
     deployment.start_decider()
