@@ -43,9 +43,10 @@ def reduce_footprint() -> None:
 def suit_bulk_work() -> None:
     """Sets up a process that no decision waits for, and that keeps making large buffers."""
     sys.setswitchinterval(0.005)
-    # Memory that goes back to the system after each batch has to be cleared for the next.
-    _set_allocator(_M_MMAP_THRESHOLD, 8 << 20)
-    _set_allocator(_M_TRIM_THRESHOLD, 32 << 20)
+    # Large buffers would leave holes in the heap. Smaller ones stay in it, since memory that goes
+    # back to the system after each batch has to be cleared for the next.
+    _set_allocator(_M_MMAP_THRESHOLD, 1 << 20)
+    _set_allocator(_M_TRIM_THRESHOLD, 4 << 20)
     _set_allocator(_M_ARENA_MAX, 1)
 
 

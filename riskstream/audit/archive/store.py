@@ -46,7 +46,7 @@ they are sealed."""
 EVENT_KINDS: tuple[FileKind, ...] = ("backfill", "audit")
 DATA_KINDS: tuple[FileKind, ...] = (*EVENT_KINDS, "labels")
 _ERASED_PLACE = {"partition": 0, "offset": -1}
-GROUP_ROWS = 4096
+GROUP_ROWS = 2048
 """Row groups are small, since a look-up decompresses a whole one for a single record."""
 _DISTINCT = ("key", "event_id", "event", "record", "offset", "tags", "digest")
 """Columns whose values seldom repeat, so that a dictionary or statistics would not pay."""
