@@ -84,6 +84,11 @@ def as_table(kind: FileKind, rows: Sequence[tuple[Any, ...]]) -> pa.Table:
     return table.append_column("tags", tags_of(table)) if kind in EVENT_KINDS else table
 
 
+def rows_of(table: pa.Table | pa.RecordBatch) -> list[Any]:
+    """A tuple for each row."""
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
 def parquet_writer(sink: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     repetitive = [name for name in schema.names if name not in _DISTINCT]
     return pq.ParquetWriter(
@@ -233,5 +238,4 @@ class Archive:
         self, name: str, columns: Iterable[str], find: Finder | None = None, **equal: object
     ) -> list[Any]:
         """What `table` gives, as a tuple for each row."""
-        table = self.table(name, columns, find, **equal)
-        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        return rows_of(self.table(name, columns, find, **equal))

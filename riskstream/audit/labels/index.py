@@ -10,18 +10,18 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct
 
 from riskstream.audit.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.audit.archive.search import by_keys
-from riskstream.audit.archive.store import DATA_KINDS, Archive, kind_of, read_column
+from riskstream.audit.archive.store import DATA_KINDS, Archive, kind_of, read_column, rows_of
 from riskstream.audit.labels.index_file import open_index
 from riskstream.audit.labels.slices import ALL_SLICES, SLICE_SQL, SLICES, as_bits, slices_of
 from riskstream.core.columns import Integers
@@ -36,6 +36,8 @@ _AMONG = f"? >> ({SLICE_SQL}) & 1"
 """Whether a row's key is in the slices whose bits are given."""
 _RETRY_EVERY_S = 30
 """For an unread file, as that lists the archive from its day on."""
+_ROWS_AT_ONCE = 2000
+"""As tuples, a whole file's rows would take several megabytes."""
 _MAX_PARAMETERS = 999
 """Of one statement, in the oldest SQLite."""
 
@@ -137,37 +139,43 @@ class LabelIndex:
         if not (bits := lacking & as_bits(slices)):
             return 0
         try:
-            rows = self._read(name, bits)
+            table = self._read(name, bits)
         except ServiceError:
             with self._db as db:
                 _for_rows(db, "INSERT OR IGNORE INTO unread {}", [(name, n) for n in slices])
             raise
-        rows.sort(key=itemgetter(0))  # In key order, the inserts touch each page once.
         with self._db as db:
             if (file := self._note_added(name, bits)) is None:
                 db.rollback()
                 return self.add(name, slices)
-            if kind_of(name) == "labels":
-                _for_rows(db, "INSERT INTO labels {}", rows)
-                other = "events"
-            else:
-                events = [(key, file, time, declined) for key, _, time, declined in rows]
-                _for_rows(db, "INSERT OR IGNORE INTO events {}", events)
-                _for_rows(db, "INSERT OR IGNORE INTO pending {}", [r[:2] for r in rows if r[3]])
-                other = "labels"
-            _for_rows(
-                db,
-                "INSERT OR IGNORE INTO pending SELECT * FROM ({}) "
-                f"WHERE EXISTS (SELECT 1 FROM {other} WHERE key = column1)",
-                [row[:2] for row in rows],
-            )
-        return len(rows)
+            # In key order, the inserts touch each page once.
+            for batch in table.sort_by("key").to_batches(_ROWS_AT_ONCE):
+                self._insert(name, file, rows_of(batch))
+        return len(table)
 
-    def _read(self, name: str, bits: int) -> list[Any]:
+    def _read(self, name: str, bits: int) -> pa.Table:
         find = partial(_rows_among, bits)
         if kind_of(name) == "labels":
-            return self._archive.read(name, ("key", *LABEL_COLUMNS), find)
-        return self._archive.read(name, ("key", "flow", "event_time", "declined"), find, valid=True)
+            return self._archive.table(name, ("key", *LABEL_COLUMNS), find)
+        columns = ("key", "flow", "event_time", "declined")
+        return self._archive.table(name, columns, find, valid=True)
+
+    def _insert(self, name: str, file: int, rows: list[Any]) -> None:
+        db = self._db
+        if kind_of(name) == "labels":
+            _for_rows(db, "INSERT INTO labels {}", rows)
+            other = "events"
+        else:
+            events = [(key, file, time, declined) for key, _, time, declined in rows]
+            _for_rows(db, "INSERT OR IGNORE INTO events {}", events)
+            _for_rows(db, "INSERT OR IGNORE INTO pending {}", [r[:2] for r in rows if r[3]])
+            other = "labels"
+        _for_rows(
+            db,
+            "INSERT OR IGNORE INTO pending SELECT * FROM ({}) "
+            f"WHERE EXISTS (SELECT 1 FROM {other} WHERE key = column1)",
+            [row[:2] for row in rows],
+        )
 
     def _note_added(self, name: str, bits: int) -> int | None:
         """Returns the file's id, or None if another process has just added one of those slices."""
