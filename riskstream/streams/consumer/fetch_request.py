@@ -14,7 +14,7 @@ from aiokafka.errors import IncompatibleBrokerVersion
 _API_KEY, _OLDEST, _NEWEST = 1, 4, 11
 _NO_REPLICA, _READ_COMMITTED = -1, 1
 _MAX_BYTES = 50 << 20
-PARTITION_BYTES = 256 * 1024
+PARTITION_BYTES = 128 * 1024
 """What a partition gives in one fetch, before decompression. A larger batch still comes whole."""
 
 

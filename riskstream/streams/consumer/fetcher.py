@@ -25,7 +25,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import TopicPartition
 
 from riskstream.streams.consumer.backlog import Membership, Offsets
-from riskstream.streams.consumer.fetch_request import FetchRequest, PartitionAnswer
+from riskstream.streams.consumer.fetch_request import PARTITION_BYTES, FetchRequest, PartitionAnswer
 from riskstream.streams.consumer.fetch_thread import FetchThread
 
 _aiokafka_log = logging.getLogger("aiokafka")
@@ -33,7 +33,8 @@ _aiokafka_log = logging.getLogger("aiokafka")
 _WAIT_MS, _SHORT_WAIT_MS = 250, 15
 """How long a leader may wait for records. A fetch that leaves out some of its partitions holds up
 the next one for those, so it takes the short wait."""
-_LEISURE_BYTES = 128 * 1024
+_LEISURE_BYTES = PARTITION_BYTES // 2
+"""Less than one partition gives, so that a backlog on that alone never waits."""
 _RETRY_S, _LOOK_AGAIN_S = 0.1, 0.03
 _FEW = 200
 
