@@ -155,7 +155,7 @@ def test_fields_that_no_feature_uses_take_no_window_memory(deployment, client):
         )
         deployment.produce("transactions", *batch)
         deployment.read("decisions", 40 * (len(sizes) + 1))
-        keys = client.scan_iter(f"rs1:{deployment.name}:*:w:*")
+        keys = client.scan_iter(f"rs1:{deployment.name}:*:w:*", count=5000)
         pieces = (piece for key in keys for piece in client.lrange(key, 0, -1))
         sizes.append(sum(len(piece) - PIECE_BYTES for piece in pieces))
     assert sizes[1] == 2 * sizes[0] > 0

@@ -66,7 +66,7 @@ def test_malformed_messages_become_dead_letters_and_the_rest_are_decided(deploym
     assert not any("987" in letter["payload"] for letter in letters)
     assert CARD not in deployment.log()
     store = redis.Redis.from_url(f"redis://{deployment.services.redis}")
-    keys = list(store.scan_iter(f"rs1:{deployment.name}:*", _type="string"))
+    keys = list(store.scan_iter(f"rs1:{deployment.name}:*", count=5000, _type="string"))
     assert keys
     assert not any(CARD.encode() in key + store.get(key) for key in keys)
 

@@ -23,7 +23,7 @@ def everything(deployment):
     services = deployment.services
     name = deployment.name
     with Redis.from_url(f"redis://{services.redis}") as redis:
-        keys = {key: redis.dump(key) for key in redis.scan_iter(f"rs1:{name}*")}
+        keys = {key: redis.dump(key) for key in redis.scan_iter(f"rs1:{name}*", count=5000)}
     with InferenceServerClient(services.triton) as triton:
         models = [m.name for m in triton.get_inference_statistics().model_stats if name in m.name]
     topics = [topic for topic in topic_names(services.kafka) if name in topic]
