@@ -63,6 +63,9 @@ def _prepare_kafka(folder: Path, ports: Ports) -> ServiceCommand:
         # commits transactions, and it then skips their markers (KAFKA-20734).
         "controlled.shutdown.enable": "false",
         "log.cleaner.dedupe.buffer.size": 16 << 20,
+        # With the usual 3 and 8, each request wakes another thread, whose caches are cold.
+        "num.network.threads": 1,
+        "num.io.threads": 2,
     }
     config = "server.properties"
     (folder / config).write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -70,6 +73,7 @@ def _prepare_kafka(folder: Path, ports: Ports) -> ServiceCommand:
         str(downloads.java()),
         "-Xmx768m",
         "-XX:TieredStopAtLevel=1",  # The optimising compiler would take a core for minutes.
+        "-XX:+UseSerialGC",  # The default collector slows every write, and this heap is small.
         "-Djava.net.preferIPv4Stack=true",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-Dorg.slf4j.simpleLogger.showDateTime=true",
