@@ -54,7 +54,7 @@ class FlowAgent(BatchAgent):
         self._audits = AuditBuffer(partial(publisher.publish, dead_letters=self._dead_letters))
         self._transactions: TransactionalPublisher | None = None
         if flow.delivery == "at_least_once":
-            self.consumer.max_unfinished = 64  # The producer's queue bounds their size.
+            self.consumer.max_unfinished = 256  # The producer's queue bounds their size.
         else:
             self._transactions = TransactionalPublisher(
                 kafka, group, flow.topic, self._dead_letters

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from riskstream.streams.producer.shortener import Output
 
-LONGEST_WAIT_S, _ENOUGH = 0.04, 200
+LONGEST_WAIT_S, _ENOUGH = 0.25, 2000
 Publish = Callable[[Sequence[Output]], Awaitable[asyncio.Future[None]]]
 
 
 class AuditBuffer:
-    """Holds records for up to 40 ms, or until there are 200, and then publishes them together.
+    """Holds records for up to 250 ms, or until there are 2,000, and then publishes them together.
 
     Kafka takes a request for each partition, however few records it holds.
     """

@@ -28,7 +28,7 @@ def gathered(steps, refuse=False):
 
 def test_records_wait_for_company_unless_they_are_many_or_urgent(monkeypatch):
     monkeypatch.setattr(audit_buffer, "LONGEST_WAIT_S", 3600)
-    many = list(range(10, 300))
+    many = list(range(10, 3000))
     sent, _ = gathered([([1], False), ([2], False), ([3], True), ([4], False), (many, False)])
     assert sent == [[1, 2, 3], [4, *many]]
 
