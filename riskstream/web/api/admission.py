@@ -7,17 +7,18 @@ from riskstream.decisions.pipeline.sequencer import MAX_BATCH
 MIN_LIMIT, _MAX_LIMIT = 64, 2 * MAX_BATCH
 _INITIAL_LIMIT_PER_S = 1280
 """The limit at the start, for each second of the deadline."""
-_TARGET_SHARE = 0.4
+_TARGET_SHARE = 0.75
 """The share of the deadline to aim for. The rest is for the way in and out, unseen from here."""
-_SHRINK, _GROWTH = 0.7, 4
-"""The factor by which the limit falls, and the step by which it rises."""
+_STEEPEST_FALL, _GROWTH = 0.7, 2
+"""The least factor by which the limit is multiplied at once, and the step by which it rises."""
 
 
 class ConcurrencyLimiter:
     """An adaptive limit on a flow's requests in flight, shared fairly between callers.
 
-    It shrinks by a factor while answers are slow, and grows by a step while it refuses callers
-    although answers are quick.
+    It shrinks in proportion while answers are too slow, and grows by a step while it refuses
+    callers although answers are quick. Shrinking further would cost throughput, as much of a
+    batch's time does not depend on its size.
     """
 
     def __init__(self, deadline_s: float) -> None:
@@ -55,9 +56,10 @@ class ConcurrencyLimiter:
 
     def observe(self, slowest_s: float, deadline_s: float) -> None:
         """Adapts the limit to the longest wait in a batch that has been answered."""
-        if slowest_s > _TARGET_SHARE * deadline_s:
+        if slowest_s > (target_s := _TARGET_SHARE * deadline_s):
             if self._total > self.limit / 2:  # Otherwise the load is not what made it slow.
-                self.limit = max(self.limit * _SHRINK, MIN_LIMIT / 2)
+                factor = max(target_s / slowest_s, _STEEPEST_FALL)
+                self.limit = max(self.limit * factor, MIN_LIMIT / 2)
         elif self._has_refused:
             self.limit = min(self.limit + _GROWTH, _MAX_LIMIT)
         # Refusals cost CPU too, so while there are any the limit may be under its minimum.

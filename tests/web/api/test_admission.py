@@ -33,6 +33,16 @@ def test_the_limit_shrinks_while_load_makes_answers_slow_and_grows_back():
     assert filled(admission, "a") > 0
 
 
+def test_the_limit_shrinks_in_proportion_to_the_delay_and_a_pause_does_not_empty_it():
+    limits = []
+    for slowest_s in (0.074, 0.08, 5):
+        limiter = ConcurrencyLimiter(0.1)
+        filled(limiter, "a")
+        limiter.observe(slowest_s, deadline_s=0.1)
+        limits.append(round(limiter.limit))
+    assert limits == [130, 120, 90]
+
+
 def test_requests_that_are_on_their_way_count_against_their_own_caller_only():
     limiter = ConcurrencyLimiter(0.05)
     assert all(limiter.admit("busy") for _ in range(60))
