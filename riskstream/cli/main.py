@@ -1,5 +1,6 @@
 """The `riskstream` program: its commands by task, and how errors become exit statuses."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -91,6 +92,20 @@ def _hide_types_of_flags(command: Any, parent: Context | None = None) -> None:
 
 
 def main() -> None:
+    """The program: its command, and then the end of the process."""
+    try:
+        run_command()
+    except SystemExit as ending:
+        tokens = sys.modules.get("riskstream.streams.tokens")
+        if tokens and tokens.is_in_use() and isinstance(ending.code, int):
+            # librdkafka's threads ask Python for tokens, and crash it if that is being shut down.
+            atexit._run_exitfuncs()
+            print(end="", flush=True)
+            os._exit(ending.code)
+        raise
+
+
+def run_command() -> None:
     """Runs the command in `sys.argv`. An expected error is one line, with no traceback."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     program = get_command(app)

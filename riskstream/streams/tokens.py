@@ -131,3 +131,8 @@ class TokenCache:
 def token_cache(source: OidcClient | MskSigner) -> TokenCache:
     """The process's one cache for that source."""
     return TokenCache(source)
+
+
+def is_in_use() -> bool:
+    """Whether this process logs in to Kafka with tokens."""
+    return token_cache.cache_info().currsize > 0

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import os
+import subprocess
+import sys
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -133,3 +135,33 @@ def test_msk_without_credentials_says_so(no_aws, monkeypatch):
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
     with pytest.raises(ServiceError, match="there are no AWS credentials"):
         token_of_librdkafka()
+
+
+ENDING = """
+import atexit, os, sys
+from riskstream.cli import main
+from riskstream.streams.security import kafka_security
+
+class Teardown:
+    def __del__(self, write=os.write):
+        write(1, b"torn down")
+
+def command():
+    kafka_security()
+    sys.exit(3)
+
+sys.kept, main.run_command = Teardown(), command
+atexit.register(print, "cleaned up")
+main.main()
+"""
+
+
+def test_a_process_that_uses_tokens_ends_before_python_is_torn_down_under_its_clients(issuer):
+    def ending(environment):
+        command = [sys.executable, "-c", ENDING]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        return done.returncode, done.stdout.splitlines()
+
+    assert ending(os.environ) == (3, ["cleaned up"])
+    without = {name: value for name, value in os.environ.items() if "_KAFKA_" not in name}
+    assert ending(without) == (3, ["cleaned up", "torn down"])

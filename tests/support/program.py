@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from textwrap import dedent
 from unittest import mock
 
-from riskstream.cli.main import main
+from riskstream.cli.main import run_command
 from riskstream.core.project.loader import load_project
 
 
@@ -33,7 +33,7 @@ def riskstream(folder, *arguments, status=0):
         contextlib.redirect_stderr(err),
     ):
         try:
-            main()
+            run_command()
         except SystemExit as stop:
             code = stop.code
     result = CommandResult(code or 0, out.buffer.getvalue().decode(), err.getvalue())
