@@ -97,11 +97,11 @@ def main() -> None:
         run_command()
     except SystemExit as ending:
         tokens = sys.modules.get("riskstream.streams.tokens")
-        if tokens and tokens.is_in_use() and isinstance(ending.code, int):
+        if tokens and tokens.is_in_use() and isinstance(ending.code, int | None):
             # librdkafka's threads ask Python for tokens, and crash it if that is being shut down.
             atexit._run_exitfuncs()
             print(end="", flush=True)
-            os._exit(ending.code)
+            os._exit(ending.code or 0)
         raise
 
 

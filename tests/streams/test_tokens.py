@@ -148,7 +148,7 @@ class Teardown:
 
 def command():
     kafka_security()
-    sys.exit(3)
+    sys.exit(*map(int, sys.argv[1:]))
 
 sys.kept, main.run_command = Teardown(), command
 atexit.register(print, "cleaned up")
@@ -157,11 +157,12 @@ main.main()
 
 
 def test_a_process_that_uses_tokens_ends_before_python_is_torn_down_under_its_clients(issuer):
-    def ending(environment):
-        command = [sys.executable, "-c", ENDING]
+    def ending(environment, *status):
+        command = [sys.executable, "-c", ENDING, *status]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         return done.returncode, done.stdout.splitlines()
 
-    assert ending(os.environ) == (3, ["cleaned up"])
+    assert ending(os.environ, "3") == (3, ["cleaned up"])
+    assert ending(os.environ) == (0, ["cleaned up"])  # As a forked child ends.
     without = {name: value for name, value in os.environ.items() if "_KAFKA_" not in name}
-    assert ending(without) == (3, ["cleaned up", "torn down"])
+    assert ending(without, "3") == (3, ["cleaned up", "torn down"])
