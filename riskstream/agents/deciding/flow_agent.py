@@ -94,6 +94,9 @@ class FlowAgent(BatchAgent):
         )
         return [receipt, self._audits.add(audits, at_once=not output.is_recorded)]
 
+    def hurry(self) -> None:
+        self._audits.flush()
+
     def note_gap(self, partition: int) -> None:
         self._pipeline.state.coverage.note_gap(partition)
 

@@ -27,8 +27,13 @@ class AuditBuffer:
         if not self._receipt:
             self._receipt = asyncio.create_task(self._send(self._is_due))
         if at_once or len(self._waiting) >= _ENOUGH:
-            self._is_due.set()
+            self.flush()
         return self._receipt
+
+    def flush(self) -> None:
+        """Publishes the waiting records now, if there are any."""
+        if self._receipt:
+            self._is_due.set()
 
     async def _send(self, is_due: asyncio.Event) -> None:
         timer = asyncio.get_running_loop().call_later(LONGEST_WAIT_S, is_due.set)

@@ -5,6 +5,8 @@ import pytest
 from riskstream.streams.producer import audit_buffer
 from riskstream.streams.producer.audit_buffer import AuditBuffer
 
+FLUSH = object()
+
 
 def gathered(steps, refuse=False):
     async def run():
@@ -18,7 +20,10 @@ def gathered(steps, refuse=False):
 
         buffer, receipts = AuditBuffer(publish), []
         for outputs, at_once in steps:
-            receipts.append(buffer.add(outputs, at_once))
+            if outputs is FLUSH:
+                buffer.flush()
+            else:
+                receipts.append(buffer.add(outputs, at_once))
             for _ in range(3):
                 await asyncio.sleep(0)
         return sent, await asyncio.gather(*receipts, return_exceptions=True)
@@ -31,6 +36,12 @@ def test_records_wait_for_company_unless_they_are_many_or_urgent(monkeypatch):
     many = list(range(10, 3000))
     sent, _ = gathered([([1], False), ([2], False), ([3], True), ([4], False), (many, False)])
     assert sent == [[1, 2, 3], [4, *many]]
+
+
+def test_a_flush_sends_the_waiting_records_and_does_not_hurry_later_ones(monkeypatch):
+    monkeypatch.setattr(audit_buffer, "LONGEST_WAIT_S", 3600)
+    sent, _ = gathered([(outputs, False) for outputs in (FLUSH, [1], [2], FLUSH, [3], FLUSH)])
+    assert sent == [[1, 2], [3]]
 
 
 @pytest.mark.parametrize("refuse", [False, True])
