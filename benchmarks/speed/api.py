@@ -69,6 +69,7 @@ def _figures(tally: Tally, seconds: float, deadline_s: float) -> dict[str, Any]:
         "in_time": round(float(np.mean(decided <= deadline_s)), 4),
         "refused_per_s": round(len(refused) / seconds),
         "refusals_p99_ms": ms(refused, 99),
+        "degraded": tally.degraded,
         "unsent": tally.unsent,
         "statuses": {str(status): len(own) for status, own in tally.seconds.items()},
     }

@@ -17,6 +17,13 @@ class Tally:
     """How long each answer took, by its status."""
     unsent: int = 0
     """Requests that were due while every connection was waiting for an answer."""
+    degraded: int = 0
+    """Decisions that Triton did not score, or that Redis did not confirm. They cost less."""
+
+    def add(self, status: int, body: bytes, seconds: float) -> None:
+        self.seconds.setdefault(status, []).append(seconds)
+        if status == 200:
+            self.degraded += b'"tier":"triton"' not in body or b'"recorded":true' not in body
 
 
 class _Connection(asyncio.Protocol):
@@ -40,7 +47,7 @@ class _Connection(asyncio.Protocol):
         head, gap, body = self._received.partition(b"\r\n\r\n")
         if gap and len(body) >= int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]):
             self._received = b""
-            self._tally.seconds.setdefault(int(head[9:12]), []).append(time.monotonic() - self._due)
+            self._tally.add(int(head[9:12]), body, time.monotonic() - self._due)
             self._when_free(self)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import riskstream
 from benchmarks.speed.agreement import check_decisions, compare
+from benchmarks.speed.callers import Tally
 from benchmarks.speed.latency import summary
 from benchmarks.speed.peers.payments import DAY, card_features
 from benchmarks.speed.report import with_headlines
@@ -112,3 +113,12 @@ def test_against_flink_archiving_and_every_service_count():
     }
     report = with_headlines({"full": {"run": "a", "contenders": contenders, "problems": []}})
     assert report["ratios"] == {"throughput_over_flink_rocksdb": 0.5, "cpu_over_flink_rocksdb": 1.5}
+
+
+def test_answers_from_a_fallback_or_without_the_ledger_are_counted_apart() -> None:
+    tally = Tally()
+    tally.add(200, b'{"tier":"triton","recorded":true}', 0.1)
+    tally.add(200, b'{"tier":"local","recorded":true}', 0.2)
+    tally.add(200, b'{"tier":"triton","recorded":false}', 0.3)
+    tally.add(503, b"{}", 0.4)
+    assert (tally.degraded, tally.seconds) == (2, {200: [0.1, 0.2, 0.3], 503: [0.4]})
