@@ -67,5 +67,7 @@ def _refuse_earlier_releases(project: "Project") -> None:
 
 def _print_compaction(report: "CompactionReport") -> None:
     print(f"Files packed: {report.files_packed:,}. Packs written: {report.packs:,}.")
+    if not report.files_packed:
+        print("A pack takes two or more small files of a past day, and never a chain's latest.")
     for name in report.untrusted:
         print(f"{printable(name)} is left alone, as it fails 'audit verify'.")
