@@ -95,6 +95,7 @@ nav:
           - guides/api.md
           - guides/console.md
           - guides/reviews.md
+          - guides/reports.md
           - guides/changes.md
   - Operate:
       - Deploy:

@@ -73,9 +73,9 @@ def write_files(folder: Path, records: int, writer_number: int) -> tuple[float, 
     return spent, hashing
 
 
-def timed(folder: Path, title: str, *arguments: object) -> str:
+def timed(folder: Path, title: str, *arguments: object, command: str = "audit") -> str:
     before = time.perf_counter()
-    output = run(folder, "audit", *arguments)
+    output = run(folder, command, *arguments)
     print(f"| {title} | {time.perf_counter() - before:.1f} s |", flush=True)
     return output
 
@@ -100,6 +100,11 @@ def main() -> None:
         timed(folder, "`show`, by decision id", "show", decision_id(records // 2))
         found = timed(folder, "`show`, a card", "show", "--entity", "card=c0", "--json")
         assert len(json.loads(found)["decisions"]) == min(-(-records // CARDS), 50)
+        for title in ("the first time", "again"):
+            report = json.loads(
+                timed(folder, f"`report`, {title}", FLOW, "--json", command="report")
+            )
+            assert report["total"]["events"] == records
         run(folder, "audit", "heads", "-o", heads := folder / "heads.jsonl")
         timed(folder, "`erase`, a card", "erase", "--entity", "card=c0", "--yes")
         verdict = json.loads(timed(folder, "`verify`", "verify", "--heads", heads, "--json"))

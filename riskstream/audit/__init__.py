@@ -6,5 +6,5 @@ labels and their verdicts, and nothing outside this package lists or decodes the
 
 `archive` has the file format and its writer. `integrity` verifies, holds, erases and prunes.
 `labels` joins labels and verdicts to events. `queries` are the bounded reads behind the console and
-retraining, and `reports` are what the `audit` commands print.
+retraining, `reports` are what the `audit` commands print, and `business` is the `report` command's.
 """

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -87,10 +88,14 @@ def event_key(decision: Decision) -> int:
 
 def first_copies(keys: Integers) -> Mask:
     """Marks the first occurrence of each key. To save memory, it leaves `keys` sorted."""
-    order = np.argsort(keys, kind="stable")
-    keys.sort()
-    is_first = np.ones(len(order), bool)
-    is_first[order[1:][keys[1:] == keys[:-1]]] = False
+    ascending = np.sort(keys)
+    repeated = ascending[1:][ascending[1:] == ascending[:-1]]
+    # Few keys repeat, and a stable sort of all of them would take ten times as long.
+    is_repeated = pc.is_in(pa.array(keys), pa.array(repeated))
+    is_first: Mask = ~is_repeated.to_numpy(zero_copy_only=False)
+    rows = np.flatnonzero(~is_first)
+    is_first[rows[np.unique(keys[rows], return_index=True)[1]]] = True
+    keys[:] = ascending
     return is_first
 
 

@@ -26,6 +26,7 @@ from riskstream.cli.commands.graph import graph
 from riskstream.cli.commands.keys import keys
 from riskstream.cli.commands.lists import lists
 from riskstream.cli.commands.models import models
+from riskstream.cli.commands.report import report
 from riskstream.cli.commands.reshard import reshard
 from riskstream.cli.commands.stack import stack
 from riskstream.cli.commands.text import text
@@ -39,7 +40,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters),
     "Size a deployment": (capacity, reshard, gpu, deploy),
-    "Oversee models and decisions": (models, lists, audit),
+    "Oversee models and decisions": (report, models, lists, audit),
     "Check loan applications": (documents, graph, text),
 }
 

@@ -16,6 +16,7 @@ from riskstream.audit.archive.packs import FileContent, packed
 from riskstream.audit.archive.seals import blanked
 from riskstream.audit.archive.search import EntityQuery, Row, by_keys, by_texts, search, spellings
 from riskstream.audit.archive.store import EVENT_KINDS, FileKind, as_parquet, file_name, kind_of
+from riskstream.audit.business.facts import FactCache
 from riskstream.audit.integrity.inspection import InspectedFile, inspect_file
 from riskstream.audit.integrity.orders import (
     HashedEntity,
@@ -174,6 +175,7 @@ class RemovalPlan:
                 advance(len(own))
         for day in (day for kind in _KINDS for day in archive.days(kind)):
             archive.storage.tidy(day)
+        FactCache(self.order_log.project, archive).drop_obsolete()
         return self.report(done=True)
 
     def _change_pack(self, path: str, names: Sequence[str]) -> None:

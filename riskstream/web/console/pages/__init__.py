@@ -19,6 +19,7 @@ from riskstream.web.console.pages import (
     managed_list,
     models,
     overview,
+    reports,
     reviews,
     rules,
     search,
@@ -29,7 +30,7 @@ from riskstream.web.console.pages import (
 
 PAGES = (
     *(sign_in, impairments, managed_list, tables, flow_tests),
-    *(overview, search, decision, reviews, drift, models),
+    *(overview, search, decision, reviews, reports, drift, models),
     *(rules, lists, tuning, experiments, changes),
 )
 """In the sidebar's order."""

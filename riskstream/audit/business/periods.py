@@ -1,0 +1,50 @@
+"""The calendar periods that a report's events fall into, and sums over each."""
+
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from itertools import pairwise
+
+import numpy as np
+
+from riskstream.core.calendar import LONGEST_US, Period, period_starts
+from riskstream.core.columns import Integers, Mask, Numbers
+from riskstream.core.times import HOUR, MINUTE, SECOND
+
+_QUARTER_US = 15 * MINUTE
+"""Every period begins on a quarter of an hour."""
+_LONGEST_GAP = 31
+"""Up to this many periods with no event are listed. A longer gap is mostly a wrong date's."""
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Some periods in order, and the one that each event is in."""
+
+    starts_us: Numbers
+    ends_us: Numbers
+    names: list[str]
+    places: Integers
+
+    @classmethod
+    def of(cls, times_us: Integers, by: Period, zone: tzinfo) -> "Periods":
+        quarters_us = np.unique(times_us // _QUARTER_US) * float(_QUARTER_US)
+        used_us = np.unique(period_starts(by, quarters_us, zone))
+        between = [
+            np.arange(earlier, later, 12 * HOUR)
+            for earlier, later in pairwise(used_us.tolist())
+            if later - earlier <= _LONGEST_GAP * LONGEST_US[by]
+        ]
+        starts_us = np.unique(period_starts(by, np.concatenate([used_us, *between]), zone))
+        ends_us = period_starts(by, starts_us + LONGEST_US[by], zone)
+        days = [datetime.fromtimestamp(own / SECOND, zone).date() for own in starts_us.tolist()]
+        names = [day.isoformat()[: 7 if by == "month" else None] for day in days]
+        places = starts_us.astype(np.int64).searchsorted(times_us, "right") - 1
+        return cls(starts_us, ends_us, names, places)
+
+    def sums(self, rows: Mask | None, values: Numbers | None = None) -> Numbers:
+        """For each period and then for all: how many of the rows it has, or their values' sum."""
+        places = self.places
+        if rows is not None:
+            places, values = places[rows], None if values is None else values[rows]
+        sums = np.bincount(places, values, len(self.names))
+        return np.append(sums, sums.sum())

@@ -1,0 +1,131 @@
+"""A flow's archived decisions as columns, with repeats, verdicts and labels resolved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from riskstream.audit.archive.store import archive_key, day_of
+from riskstream.audit.business.facts import UNREADABLE, FactCache
+from riskstream.audit.log import AuditLog, first_copies
+from riskstream.core.columns import Integers, Mask, Numbers
+from riskstream.core.project.model import Flow
+from riskstream.core.readers.label_reports import LabelReport, versions_of_reports
+from riskstream.core.readers.labels import BAD, UNKNOWN, LabelMarks
+from riskstream.core.records import OUTCOMES
+from riskstream.core.times import DAY
+from riskstream.core.watermark import watermark_us
+
+APPROVE, REVIEW, DECLINE = map(OUTCOMES.index, ("approve", "review", "decline"))
+NO_LABEL = 0
+_EVENTS_EARLY_US, _LABELS_EARLY_US = 2 * DAY, 9 * DAY
+"""How long before an event's own time it, and a label for it, can have been archived."""
+
+
+@dataclass(frozen=True)
+class ResolvedDecisions:
+    """Each event of a period once, with what became of it."""
+
+    times_us: Integers
+    outcomes: Integers
+    """As decided, as places in `OUTCOMES`."""
+    final_outcomes: Integers
+    """The same, with the verdict in place of a review that has one."""
+    is_live: Mask
+    amounts: Numbers
+    fired: pa.ChunkedArray
+    states: Integers
+    """That of the label that stands, or `NO_LABEL`."""
+    labelled: LabelMarks
+    """The labels that stand, with when each became known."""
+    is_let_through: Mask
+    is_stopped: Mask
+    as_of_us: float
+    """How far events and labels have come, by their own clock."""
+    notes: list[str]
+
+    @property
+    def is_bad(self) -> Mask:
+        return np.asarray(self.states == BAD)
+
+
+def resolve(
+    log: AuditLog, flow: Flow, from_us: int | None, until_us: int | None
+) -> ResolvedDecisions:
+    """The events whose own time is in the period. Labels and verdicts count however late they
+    came.
+    """
+    since_day = day_of((from_us or 0) - _EVENTS_EARLY_US)
+    cache = FactCache(log.project, log.require_archive())
+    facts = cache.read(flow.name, since_day)
+    labels = log.labels(flow.name, since_day=day_of((from_us or 0) - _LABELS_EARLY_US))
+
+    is_kept = first_copies(facts["event_key"].to_numpy().copy())
+    times_us = facts["time_us"].to_numpy()
+    label_rows = _rows_of(labels, facts["key"])
+    as_of_us = _as_of_us(times_us, labels)
+    if from_us is not None:
+        is_kept &= times_us >= from_us
+    if until_us is not None:
+        is_kept &= times_us < until_us
+    is_unreadable = is_kept & (facts["outcome"].to_numpy() == UNREADABLE)
+    is_kept &= ~is_unreadable
+    facts, times_us = facts.drop_columns(["key", "event_key"]).filter(is_kept), times_us[is_kept]
+
+    own = [(label, row) for label, row in label_rows if is_kept[row]]
+    places = np.flatnonzero(is_kept).searchsorted([row for _, row in own])
+    standing = _standing(flow, [label for label, _ in own], places, times_us)
+    states = np.full(len(facts), NO_LABEL, np.int8)
+    states[standing.event] = standing.state
+
+    outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
+    final = _final_outcomes(outcomes, facts["case"], log.verdicts.outcomes(since_day))
+    # An unknown label says that its event did not go through after all.
+    is_stopped = (is_live & (final == DECLINE)) | (states == UNKNOWN)
+    is_let_through = ~is_stopped
+    if flow.lending:  # Nothing is lent while a case waits, unless a label shows otherwise.
+        is_let_through &= ~is_live | (final != REVIEW) | (states != NO_LABEL)
+
+    notes = []
+    if count := int(is_unreadable.sum()):
+        notes.append(f"{count:,} records are left out, as they are not whole audit records.")
+    if cache.problem:
+        notes.append(f"{cache.problem}, so each report reads the whole archive again.")
+    return ResolvedDecisions(
+        *(times_us, outcomes, final, is_live, facts["amount"].to_numpy(), facts["fired"]),
+        *(states, standing, is_let_through, is_stopped, as_of_us, notes),
+    )
+
+
+def _rows_of(labels: list[LabelReport], keys: pa.ChunkedArray) -> list[tuple[LabelReport, int]]:
+    """The labels that name one of the events, each with the first row that has its id."""
+    named = [archive_key(label.flow, label.event_id) for label in labels]
+    rows = np.flatnonzero(pc.is_in(keys, pa.array(named, pa.int64())).to_numpy())[::-1]
+    first = dict(zip(keys.take(rows).to_pylist(), rows.tolist(), strict=True))
+    return [(label, first[key]) for label, key in zip(labels, named, strict=True) if key in first]
+
+
+def _standing(
+    flow: Flow, labels: list[LabelReport], rows: Integers, times_us: Integers
+) -> LabelMarks:
+    """The label that stands in the end for each event that has any, as in training."""
+    marks = versions_of_reports(flow.labelling, labels, rows.tolist(), times_us * 1.0).in_effect()
+    return marks.take(np.flatnonzero(np.diff(marks.event, append=-1)))
+
+
+def _final_outcomes(
+    outcomes: Integers, cases: pa.ChunkedArray, verdicts: dict[str, str]
+) -> Integers:
+    final = outcomes.copy()
+    words: list[str] = list(OUTCOMES)
+    given = [verdicts.get(case, "review") for case in cases.drop_null().to_pylist()]
+    final[cases.is_valid().to_numpy()] = list(map(words.index, given))
+    return final
+
+
+def _as_of_us(times_us: Integers, labels: list[LabelReport]) -> float:
+    """The later of two watermarks, since labels go on after a flow's last event."""
+    known_us = np.array([label.known_us for label in labels], np.float64)
+    clocks = times_us * 1.0, known_us[~np.isnan(known_us)]
+    return max((watermark_us(own) for own in clocks if len(own)), default=0)
