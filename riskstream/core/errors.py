@@ -16,6 +16,13 @@ class InputError(RiskstreamError):
     exit_status = 2
 
 
+class SettingError(InputError):
+    """A value of the project file cannot be used. Its text also names the file and the line."""
+
+    key = ""
+    problem = ""
+
+
 class MissingKeyError(InputError):
     """A card key or an audit key that was in use is not here."""
 

@@ -25,6 +25,8 @@ class InputHistogram(Struct):
     """How many live events it rests on. None do while an input is not being judged."""
     level: int
     """The level of its worst finding, or 0 if it has none."""
+    overflow: str | None = None
+    """The median of the live numbers in the last bin, which has no upper end."""
 
 
 class ReferenceHistograms:
@@ -45,10 +47,16 @@ class ReferenceHistograms:
             judged = values[~np.isinf(values)]
             labels = [*self._bins[place][1], "missing"]
             shares = self._reference[place], self._shares(place, judged)
-            histograms.append(
-                InputHistogram(name, labels, *shares, len(judged), levels.get(name, 0))
-            )
+            level, overflow = levels.get(name, 0), self._overflow(place, judged)
+            histograms.append(InputHistogram(name, labels, *shares, len(judged), level, overflow))
         return histograms
+
+    def _overflow(self, place: int, values: Values) -> str | None:
+        edges, labels = self._bins[place]
+        if not len(edges) or len(edges) == len(labels):  # These are not numbers.
+            return None
+        beyond = values[values >= edges[-1]]
+        return _short(float(np.median(beyond))) if len(beyond) else None
 
     def _shares(self, place: int, values: Values) -> list[float]:
         edges, labels = self._bins[place]

@@ -39,7 +39,10 @@ class TopicReader:
     A partition that the topic gains is read from its beginning, within about ten seconds.
     """
 
-    def __init__(self, address: str, topic: str, from_beginning: bool = True) -> None:
+    def __init__(
+        self, address: str, topic: str, from_beginning: bool = True, latest: int | None = None
+    ) -> None:
+        """With `latest`, it begins that many offsets before the end of each partition."""
         if not has_topic(address, topic):
             known = sorted(name for name in topic_names(address) if not name.startswith("__"))
             raise InputError(f"Kafka at {address} has no topic '{topic}'{suggest(topic, known)}")
@@ -57,6 +60,8 @@ class TopicReader:
         self._unread = {n: end for n, end in enumerate(ends) if from_beginning and end}
         if not from_beginning:
             partitions = [TopicPartition(topic, n, end) for n, end in enumerate(ends)]
+        elif latest:
+            partitions = [TopicPartition(topic, n, max(e - latest, 0)) for n, e in enumerate(ends)]
         self._consumer.incremental_assign(partitions)
 
     def _count_partitions(self, statistics: str) -> None:

@@ -7,6 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import parse_qsl
@@ -24,7 +25,7 @@ from riskstream.web.http.quotas import Quotas
 from riskstream.web.http.shedding import SHEDDER, Shedder
 
 log = logging.getLogger(__name__)
-MAX_FORM_BYTES, _MAX_ANONYMOUS_FORM_BYTES = 2 << 20, 4096
+MAX_FORM_BYTES, _MAX_REFUSED_FORM_BYTES, _MAX_SIGN_IN_BYTES = 2 << 20, 128 << 10, 4096
 _MAX_FORM_FIELDS = 2000
 _ANY_PATH = "/{anything:(?s:.*)}"
 
@@ -48,10 +49,11 @@ async def _wait(_request: web.Request) -> None:
     """Leaves `Expect: 100-continue` unanswered. `read_body` answers it once the body is wanted."""
 
 
-async def _refuse(allowed: list[str], _ctx: RequestContext) -> web.Response:
+async def _refuse(allowed: list[str], ctx: RequestContext) -> web.Response:
     """Answers 405 on a path that has other methods, and 404 on one that has none."""
     if not allowed:
-        raise RefusedError(404, "unknown_route", "there is nothing here; see /openapi.json")
+        hint = "" if ctx.request.path.startswith(CONSOLE) else "; see /openapi.json"
+        raise RefusedError(404, "unknown_route", f"there is nothing here{hint}")
     error = RefusedError(405, "wrong_method", f"use {' or '.join(allowed)}")
     error.headers["Allow"] = ", ".join(allowed)
     raise error
@@ -69,14 +71,19 @@ class _Guard:
         async def handle(request: web.Request) -> web.Response:
             ctx = RequestContext(request, self.server)
             is_page = request.path == "/" or request.path.startswith(CONSOLE)
+            is_form = ctx.is_unsaved = is_page and route.method == "POST"
             try:
                 if route.roles:
                     await self._admit(ctx, route, is_page)
-                if is_page and route.method == "POST":
-                    await _read_form(ctx)
+                if is_form:
+                    await _read_form(ctx, MAX_FORM_BYTES if ctx.caller else _MAX_SIGN_IN_BYTES)
+                    ctx.is_unsaved = False
                 return await route.handler(ctx)
             except Exception as error:
                 refusal = _refusal_for(error, route)
+                if is_form and route.roles and not ctx.caller:  # To give back what was typed.
+                    with suppress(RefusedError):
+                        await _read_form(ctx, _MAX_REFUSED_FORM_BYTES)
                 response = refusal_page(ctx, refusal) if is_page else refusal.response()
                 if not request.content.is_eof():  # What is left of the body stays unread.
                     response.force_close()
@@ -115,7 +122,7 @@ class _Guard:
         await self.quotas.spend(key)
 
 
-async def _read_form(ctx: RequestContext) -> None:
+async def _read_form(ctx: RequestContext, max_bytes: int) -> None:
     """Reads a posted form into `ctx.form`, refusing cross-site requests (CSRF).
 
     A browser sends a cookie by itself, but never a key, so only a session needs the token.
@@ -129,7 +136,7 @@ async def _read_form(ctx: RequestContext) -> None:
         is_own = origin is None or origin.partition("://")[2] == request.host
     if not is_own:
         raise RefusedError(403, "cross_site", forged)
-    body = await read_body(request, MAX_FORM_BYTES if ctx.caller else _MAX_ANONYMOUS_FORM_BYTES)
+    body = await read_body(request, max_bytes)
     try:
         pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FORM_FIELDS)
     except ValueError:

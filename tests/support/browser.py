@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -28,6 +29,17 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+def serious_faults(page):
+    """What axe finds to be serious or critical in the page's accessibility."""
+    found = Axe().run(page).response["violations"]
+    return [
+        (own["id"], page.url, node["html"][:120], node["failureSummary"][:260])
+        for own in found
+        if own["impact"] in ("serious", "critical")
+        for node in own["nodes"][:2]
+    ]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from datetime import UTC
 from itertools import chain, islice
 
 import msgspec
@@ -12,18 +13,32 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from riskstream.audit.archive.search import EntityQuery, by_keys, by_texts, spellings
-from riskstream.audit.archive.store import archive_key, file_name
+from riskstream.audit.archive.store import archive_key, day_of, file_name
 from riskstream.audit.log import AuditLog, DecisionFilter, event_key, read_audit
 from riskstream.audit.tail import MOST_PER_PARTITION, TopicTail
 from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Flow, Project
-from riskstream.core.records import Audit, record_key
+from riskstream.core.records import Audit, Decision, record_key
+from riskstream.core.times import DAY, format_time, parse_moment
 
 MOST_FILES = 5000
 _FILES_AT_ONCE = 4
 _SPARE = 4
 """How many candidates are decoded for each result. Some are repeats, or match by chance."""
+Position = tuple[str, ...]
+"""A decision's place in a listing, or its first parts. A later one is greater."""
+
+
+def position_of(decision: Decision) -> Position:
+    return decision.decided_at, decision.event_time or "", decision.flow, decision.event_id
+
+
+def events_named(project: Project, text: str) -> set[tuple[str, str]]:
+    """The flows and ids that a text can stand for, as an id or as `flow:id`."""
+    events = {(name, text) for name in project.flows}
+    prefix, _, rest = text.partition(":")
+    return events | {(prefix, rest)} if prefix in project.flows else events
 
 
 def entities_of(flow: Flow) -> list[str]:
@@ -44,6 +59,19 @@ class SearchQuery:
     """The only field in which to look for the text."""
     before: str | None = None
     """The file at which an earlier search stopped."""
+    older_than: Position | None = None
+    """Where the page before ended."""
+    from_us: int | None = None
+    until_us: int | None = None
+    """These two go by the event's own time."""
+
+    def is_in_range(self, decision: Decision) -> bool:
+        time = decision.event_time or decision.decided_at
+        return (
+            (self.older_than is None or position_of(decision) < self.older_than)
+            and (self.from_us is None or time >= format_time(max(self.from_us, 0)))
+            and (self.until_us is None or time < format_time(max(self.until_us, 0)))
+        )
 
 
 @dataclass
@@ -57,6 +85,8 @@ class SearchResult:
     """The last file that was read, if older ones might hold more."""
     lacks_tail: bool = False
     """Kafka did not answer, so only the archive was read."""
+    matched: dict[str, list[str]] = field(default_factory=dict)
+    """By decision's id, the entities that have the text."""
 
 
 def search_decisions(project: Project, kafka: str, query: SearchQuery, limit: int) -> SearchResult:
@@ -64,7 +94,7 @@ def search_decisions(project: Project, kafka: str, query: SearchQuery, limit: in
     fields = {own for flow in project.flows.values() for own in flow.fields.values()}
     values = spellings(project, [own for own in fields if own.kind.is_hashed], query.text)
     values |= {query.text, project.hash_card(query.text)}
-    wanted = DecisionFilter(query.flow, outcome=query.outcome)
+    wanted = DecisionFilter(query.flow, query.from_us, query.until_us, query.outcome)
     search = _Search(AuditLog(project, kafka), query, values, wanted, limit, _SPARE * limit)
     lacks_tail = not query.before and not search.read_tail()
     return replace(search.read_archive(MOST_FILES), lacks_tail=lacks_tail)
@@ -94,10 +124,7 @@ class _Search:
 
     def __post_init__(self) -> None:
         flows = self.log.project.flows
-        prefix, _, rest = self.query.text.partition(":")
-        self._events = {(name, self.query.text) for name in flows}
-        if prefix in flows:
-            self._events.add((prefix, rest))
+        self._events = events_named(self.log.project, self.query.text)
         self._entities = {name: entities_of(flow) for name, flow in flows.items()}
         self._found: dict[int, Audit] = {}
 
@@ -110,13 +137,16 @@ class _Search:
         prefix = record_key(query.flow, "") if query.flow else b""
         outcome = f'"outcome":"{query.outcome}"'.encode() if query.outcome else b""
         tail = TopicTail(most if query == SearchQuery() else MOST_PER_PARTITION)
+        has_range = (query.older_than, query.from_us, query.until_us) != (None, None, None)
         latest: dict[int | None, deque[bytes]] = defaultdict(lambda: deque(maxlen=most))
         try:
             for message in tail.read(self.log.project, self.log.kafka):
                 key, record = message.key() or b"", message.value() or b""
                 if not key.startswith(prefix) or outcome not in record:
                     continue
-                if not query.text or key in keys or any(text in record for text in quoted):
+                if query.text and key not in keys and not any(text in record for text in quoted):
+                    continue
+                if not has_range or ((a := read_audit(record)) and query.is_in_range(a.decision)):
                     latest[message.partition()].append(record)
         except ServiceError:
             return False
@@ -126,9 +156,9 @@ class _Search:
 
     def read_archive(self, most_files: int) -> SearchResult:
         """Takes the archived matches, until older files can add nothing or the bound is reached."""
-        listing = self.log.archive.listing(
-            "audit", before=self.query.before or "", newest_first=True
-        )
+        since_day = day_of((self.wanted.from_us or 0) - 2 * DAY)  # As in `AuditLog.scan`.
+        before = self.query.before or ""
+        listing = self.log.archive.listing("audit", since_day, before, newest_first=True)
         stopped_at = None
         files_read = 0
         while names := sorted(name for name, _ in islice(listing, _FILES_AT_ONCE)):
@@ -154,14 +184,16 @@ class _Search:
         return name < file_name("audit", self._latest()[-1].decision.decided_at, "")
 
     def _latest(self) -> list[Audit]:
-        def order(audit: Audit) -> tuple[str, ...]:
-            d = audit.decision
-            return d.decided_at, d.event_time or "", d.flow, d.event_id
+        return heapq.nlargest(self.limit, self._found.values(), lambda a: position_of(a.decision))
 
-        return heapq.nlargest(self.limit, self._found.values(), order)
+    def _matching_entities(self, audit: Audit) -> list[str]:
+        names = self._entities.get(audit.decision.flow, ())
+        return [name for name in names if audit.event.get(name) in self.values]
 
     def _result(self, stopped_at: str | None) -> SearchResult:
-        return SearchResult(self._latest(), len(self._found) > self.limit, stopped_at)
+        audits = self._latest()
+        matched = {own.decision.decision_id: self._matching_entities(own) for own in audits}
+        return SearchResult(audits, len(self._found) > self.limit, stopped_at, matched=matched)
 
     def _candidates(self, file: pq.ParquetFile) -> Integers:
         """The latest rows of a file that may match, going by its narrow columns."""
@@ -173,8 +205,13 @@ class _Search:
             if not len(rows):
                 return rows
         index = self.wanted.index(file, rows)
-        latest = np.argsort(index.decided_us, kind="stable")[-self.most_candidates :]
-        return np.sort(index.rows[latest])
+        # A whole batch is decided at one moment, and a page may end anywhere in it.
+        end_us = np.inf
+        if position := self.query.older_than:
+            end_us = parse_moment(position[0], UTC)
+        earlier_us = np.sort(index.decided_us[index.decided_us < end_us])[-self.most_candidates :]
+        start_us = earlier_us[0] if len(earlier_us) else end_us
+        return index.rows[(index.decided_us >= start_us) & (index.decided_us <= end_us)]
 
     def _take(self, audits: Iterable[Audit]) -> None:
         """Adds records, in order of publication, that come before all those taken so far."""
@@ -188,10 +225,12 @@ class _Search:
         query, d = self.query, audit.decision
         if query.flow not in (None, d.flow) or query.outcome not in (None, d.outcome):
             return False
+        if not query.is_in_range(d):
+            return False
         if query.entity:
             return audit.event.get(query.entity) in self.values
         return (
             query.text in ("", d.decision_id)
             or (d.flow, d.event_id) in self._events
-            or any(audit.event.get(name) in self.values for name in self._entities.get(d.flow, ()))
+            or bool(self._matching_entities(audit))
         )

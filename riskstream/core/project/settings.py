@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import yaml
 
-from riskstream.core.errors import InputError, suggest
+from riskstream.core.errors import InputError, SettingError, suggest
 from riskstream.core.privacy import mask_long_numbers
 from riskstream.core.times import parse_duration
 
@@ -54,9 +54,12 @@ class Setting:
         return self.node is not None and self.node.tag != _NULL
 
     def fail(self, problem: str) -> NoReturn:
-        """Raises an `InputError` that names this value's line and key."""
+        """Raises a `SettingError` that names this value's line and key."""
         key = f"{self.key}: " if self.key else ""
-        raise InputError(f"{self.file}, line {self.line}: {key}{mask_long_numbers(problem)}")
+        problem = mask_long_numbers(problem)
+        error = SettingError(f"{self.file}, line {self.line}: {key}{problem}")
+        error.key, error.problem = self.key, problem
+        raise error
 
     @property
     def is_mapping(self) -> bool:

@@ -9,9 +9,11 @@ from urllib.parse import quote, unquote, urlencode
 
 from aiohttp import web
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from yarl import URL
 
 from riskstream.audit.queries.review_case import amount_of
-from riskstream.core.privacy import scrub
+from riskstream.core.privacy import mask_long_numbers, scrub
+from riskstream.core.project.model import FILE_NAME
 from riskstream.core.records import OUTCOMES, Decision
 from riskstream.web.console.formats import FILTERS
 from riskstream.web.http.authentication import form_token
@@ -21,6 +23,15 @@ from riskstream.web.http.problems import RefusedError
 CONSOLE = "/console"
 SESSION_COOKIE = "riskstream_session"
 _NOTE_COOKIE = "riskstream_note"
+_TYPED = ("note", "remark", "when", "reason", "add", "remove", "values", "rows")
+_TITLES = {
+    403: "This is not allowed",
+    404: "Not found",
+    409: "Something has changed meanwhile",
+    429: "Too many requests",
+    500: "The server has failed",
+    503: "A service does not answer",
+}
 STATIC = Path(__file__).with_name("static")
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -121,13 +132,37 @@ def refusal_page(ctx: RequestContext, refusal: RefusedError) -> web.Response:
     wants_html = "text/html" in request.headers.get("Accept", "text/html")
     if not wants_html and "Authorization" in request.headers:
         return refusal.response()
+    sent = {"typed": _typed(ctx), "is_unsaved": ctx.is_unsaved}
     if refusal.status == web.HTTPUnauthorized.status_code:
-        # What was searched for may be a card number.
-        here = str(request.rel_url.without_query_params("q"))
-        wanted = here if request.method == "GET" else CONSOLE
-        response = page(ctx, "sign_in.html", refusal.status, wanted=wanted, problem=None)
+        problem = "Your sign-in has ended." if request.method == "POST" else None
+        sent |= {"wanted": _page_wanted(request), "problem": problem}
+        response = page(ctx, "sign_in.html", refusal.status, True, **sent)
     else:
-        detail = scrub(refusal.detail)
-        response = page(ctx, "error.html", refusal.status, title=refusal.title, detail=detail)
+        title, detail = _title(refusal), scrub(refusal.detail)
+        response = page(ctx, "error.html", refusal.status, True, title=title, detail=detail, **sent)
     response.headers.update(refusal.headers)
     return response
+
+
+def _title(refusal: RefusedError) -> str:
+    if refusal.detail.startswith(FILE_NAME):
+        return "The project file has an error"
+    if refusal.detail.startswith("Redis at "):
+        return "Redis does not answer"
+    return _TITLES.get(refusal.status, "This cannot be done as asked")
+
+
+def _typed(ctx: RequestContext) -> dict[str, str]:
+    """The texts in a refused form that took a person's time, without card numbers."""
+    return {name: mask_long_numbers(text) for name in _TYPED if (text := ctx.form.get(name))}
+
+
+def _page_wanted(request: web.Request) -> str:
+    """Where to go after signing in: the page that was asked for, or that had the form."""
+    address = request.rel_url
+    if request.method != "GET":
+        try:
+            address = URL(URL(request.headers.get("Referer", CONSOLE)).raw_path_qs, encoded=True)
+        except ValueError:
+            return CONSOLE
+    return str(address.without_query_params("q"))  # What was searched for may be a card number.

@@ -6,7 +6,7 @@ from riskstream.core.columns import texts
 from riskstream.core.errors import InputError
 from riskstream.core.lists.typed_list import type_named
 from riskstream.core.lists.types import LIST_TYPES, ListType
-from riskstream.core.privacy import hash_card_numbers, mask_long_numbers
+from riskstream.core.privacy import KEYED_HASH, hash_card_numbers, mask_long_numbers
 from riskstream.core.project.hashed_lists import holds_cards, member_hider
 from riskstream.core.project.loader import parse_project
 from riskstream.core.project.model import Project
@@ -30,6 +30,7 @@ from riskstream.web.governance.rule_edits import check_rest_is_kept
 _MAX_MEMBERS = 5000
 """In one edit."""
 _MAX_LENGTH = 500
+_MANAGED = "managed"
 
 
 class ListMembers:
@@ -153,18 +154,24 @@ def draft_list(files: ProjectFiles, edit: ListEdit) -> FileDraft:
     """Applies the edit to the text of the list's file, and checks that nothing else changed."""
     project = files.project
     name = edit.name
-    if _base(project, name) != edit.base:
-        raise StaleError(f"list {name} has been changed since")
+    # Others' changes to the members are no obstacle, so that proposals do not cancel each other.
+    base = _base(project, name)
+    if (base is None) != (edit.base is None) or base == _MANAGED:
+        raise StaleError(f"list {name} has been {'made' if edit.base is None else 'removed'} since")
+    hashes = filter(None, map(KEYED_HASH.fullmatch, [*edit.added, *edit.removed]))
+    if base != edit.base and any(own["key_id"] != project.hash_card.key_id for own in hashes):
+        raise StaleError("its cards were hashed with another card key; propose them again")
     if edit.of:
         return _draft_typed_list(files, edit)
     members = ListMembers(project, name)
+    added = [member for member in edit.added if member not in members]
     keys = set(map(members.key, edit.removed))
     removed = {member for member in project.lists.get(name, ()) if members.key(member) in keys}
     if file := files.list_file(name):
-        if any(member.startswith("#") for member in edit.added):
+        if any(member.startswith("#") for member in added):
             raise InputError(f"in {file.name}, a line that begins with # is a comment")
         old = read_exactly(file)
-        new = _with_lines(old, edit.added, removed)
+        new = _with_lines(old, added, removed)
         same = {own: new for own in project.list_files if own.resolve() == file.resolve()}
         result = parse_project(files.text, project.folder, drafts=same)
     else:
@@ -175,10 +182,10 @@ def draft_list(files: ProjectFiles, edit: ListEdit) -> FileDraft:
             path, written = (*path, "members"), written["members"]
         places = [n for n, text in enumerate(written.texts()) if text in removed]
         new = yaml_splice.remove_items(old, path, places)
-        new = yaml_splice.add_items(new, path, edit.added)
+        new = yaml_splice.add_items(new, path, added)
         check_rest_is_kept(files, new, path)
         result = parse_project(new, project.folder)
-    wanted = (project.lists.get(name, frozenset()) - removed) | set(edit.added)
+    wanted = (project.lists.get(name, frozenset()) - removed) | set(added)
     if result.lists != {**project.lists, name: wanted}:
         raise yaml_splice.LayoutError
     return FileDraft(file, old, new, result, is_live=True)
@@ -199,7 +206,7 @@ def _draft_typed_list(files: ProjectFiles, edit: ListEdit) -> FileDraft:
 
 def _base(project: Project, name: str) -> str | None:
     if name in project.typed_lists and name not in project.lists:
-        return "managed"
+        return _MANAGED
     return fingerprint(project, sorted(project.lists[name])) if name in project.lists else None
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from riskstream.core.errors import InputError
+from riskstream.core.errors import InputError, SettingError
 from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.project.loader import parse_project
 from riskstream.core.project.model import FILE_NAME, Flow, Project
@@ -27,6 +27,14 @@ from riskstream.web.governance.edits import (
 from riskstream.web.governance.project_files import FileDraft, ProjectFiles
 
 TRIAL = ".trial"
+_LABELS = {
+    "name": "Name",
+    "when": "Condition",
+    "then": "Outcome",
+    "on_missing": "If it cannot be checked",
+    "reason": "Reason",
+}
+"""What the editor calls a rule's keys."""
 Action = Literal["shadow", "activate", "remove", "end_trial"]
 _MAX_TEXT_LENGTH = 8000
 _TEXT_KEYS = ("name", "when", "then", "on_missing", "reason", "customer_safe", "kind", "mode")
@@ -186,7 +194,11 @@ def draft_rules(files: ProjectFiles, edit: RuleEdit) -> FileDraft:
             text = yaml_splice.add_items(text, path, [_settings(after)])
             wanted.append(after)
     check_rest_is_kept(files, text, path)
-    result = ProjectFiles(parse_project(text, files.project.folder), text)
+    try:
+        result = ProjectFiles(parse_project(text, files.project.folder), text)
+    except SettingError as error:  # Its line is in a draft that nobody has seen.
+        key = error.key.rpartition("].")[2] if ".rules[" in error.key else error.key
+        raise InputError(f"{_LABELS.get(key, key)}: {error.problem}") from None
     if list(rules_of(result, edit.flow).values()) != wanted:
         raise yaml_splice.LayoutError
     is_live = any(rule and rule.is_live for s in edit.steps for rule in (s.before, s.after))

@@ -92,6 +92,8 @@ class RequestContext:
     """The session's token, if the caller came with a cookie and not with a key."""
     form: dict[str, str] = field(default_factory=dict)
     """The fields of a POST to the console, once it is known to come from the console's pages."""
+    is_unsaved: bool = False
+    """Whether a POST is sure to have changed nothing so far, which an error page then says."""
 
     @property
     def key(self) -> ApiKey:

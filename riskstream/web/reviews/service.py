@@ -9,7 +9,8 @@ from riskstream.audit.labels.verdicts import StoredVerdict, label_for, verdict_c
 from riskstream.audit.log import AuditLog
 from riskstream.audit.queries.review_case import ReviewCase, needs_review
 from riskstream.audit.queries.review_queue import ReviewQueue
-from riskstream.audit.queries.search import SearchQuery, SearchResult, search_decisions
+from riskstream.audit.queries.search import SearchResult
+from riskstream.audit.queries.timeline import timeline
 from riskstream.core.errors import InputError
 from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.project.model import Flow, Project
@@ -19,7 +20,6 @@ from riskstream.core.times import format_time, now_us
 from riskstream.inference.registry.store import ModelRegistry, StoredPolicy
 from riskstream.web.reviews.similarity import SimilarCase, similar_cases
 
-_TIMELINE = 30
 _SIMILAR = 5
 
 
@@ -34,7 +34,7 @@ class CaseView:
     is_bad: bool | None
     verdict: StoredVerdict | None
     timeline: SearchResult
-    """The latest decisions on one of the event's entities."""
+    """The decisions around this one on one of the event's entities."""
     similar: list[SimilarCase] | None = None
     """None unless the decision asks for a review. So too for `waiting`."""
     waiting: list[ReviewCase] | None = None
@@ -57,17 +57,12 @@ class ReviewService:
         policy = None
         with suppress(InputError):
             policy = ModelRegistry(project, flow).policy(d.policy)
-        timeline = SearchResult()
-        if entity:
-            query = SearchQuery(str(audit.event[entity]), flow.name, entity=entity)
-            timeline = search_decisions(project, self._kafka, query, _TIMELINE)
-            others = [a for a in timeline.audits if a.decision.decision_id != d.decision_id]
-            timeline.audits = sorted([audit, *others], key=lambda a: _time(a.decision))[::-1]
+        around = timeline(project, self._kafka, audit, entity) if entity else SearchResult()
         labels, bad = self._labels_of(flow, d)
         verdict = self.verdicts.get(case.id)
-        view = CaseView(case, policy, labels, self._labels.is_complete, bad, verdict, timeline)
+        view = CaseView(case, policy, labels, self._labels.is_complete, bad, verdict, around)
         if needs_review(d):
-            snapshot = self.queue.look(project, None if timeline.lacks_tail else self._kafka)
+            snapshot = self.queue.look(project, None if around.lacks_tail else self._kafka)
             view.similar = similar_cases(flow, case, snapshot, self._labels, _SIMILAR)
             view.waiting = snapshot.waiting(project, flow.name)
         return view

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import uuid
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from riskstream.drift.histograms import ReferenceHistograms
 from riskstream.drift.inputs import InputEncoder, describe
 from riskstream.models.lifecycle.status import STATUS_KEY
 from riskstream.web.http.context import ServerContext
-from tests.support.browser import signed_in
+from tests.support.browser import serious_faults, signed_in
 from tests.support.shifting_fraud import FLOW, PROJECT, payments, write_rows
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -83,6 +84,10 @@ def test_the_page_draws_reference_and_live_together_and_marks_what_moved(deploym
         )
         assert now > 5 * before > 0
         assert page.locator("img").count() == 0
+        expect(amount).to_contain_text(re.compile(r"and up.*off the scale, at a median", re.DOTALL))
+        worst = page.get_by_role("group", name="Open alert").first
+        expect(worst).to_contain_text(re.compile(r"critical.*Opened 20", re.DOTALL))
+        assert serious_faults(page) == []
 
         # A server that hangs, and a shorter patience than the page's own.
         page.evaluate("() => { AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 500) }")

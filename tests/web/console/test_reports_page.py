@@ -11,7 +11,7 @@ from riskstream.audit.business import facts
 from riskstream.core.project.loader import load_project
 from riskstream.web.console.pages.reports import _Reporter
 from tests.audit.business import PROJECT, START_US, History, audit
-from tests.support.browser import chromium, signed_in
+from tests.support.browser import chromium, serious_faults, signed_in
 from tests.support.deployment import Deployment
 from tests.support.program import riskstream, write_project
 
@@ -33,6 +33,7 @@ def test_an_analyst_reads_a_report_narrows_it_and_downloads_its_periods(api):
         expect(page.locator(".stat").first).to_contain_text("1,200")
         expect(page.get_by_role("cell", name="<b>new (shadow)")).to_be_visible()
         expect(page.get_by_role("cell", name="2025-04-13 *")).to_have_count(1)
+        assert serious_faults(page) == []
 
         page.get_by_label("From").fill("2025-03-17")
         page.get_by_label("Before").fill("2025-03-31")

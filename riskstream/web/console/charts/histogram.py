@@ -8,6 +8,7 @@ from riskstream.drift.histograms import InputHistogram
 from riskstream.drift.traffic.windows import WARNING
 
 _WIDTH, _HEIGHT = 300, 84
+_NOTABLE_SHARE = 0.05
 
 
 class HistogramBar(NamedTuple):
@@ -32,12 +33,23 @@ class HistogramChart:
     width, height = _WIDTH, _HEIGHT
 
     @property
+    def overflow(self) -> str | None:
+        """What the last bar holds, if that is more than a few of the live events."""
+        own = self.histogram
+        if own.overflow is None or own.live[-2] < _NOTABLE_SHARE:
+            return None
+        return f"{own.live[-2]:.0%} are off the scale, at a median of {own.overflow}"
+
+    @property
     def severity(self) -> str | None:
         return {0: None, WARNING: "warning"}.get(self.histogram.level, "critical")
 
 
 def histogram_chart(histogram: InputHistogram) -> HistogramChart:
-    every = list(zip(histogram.labels, histogram.reference, histogram.live, strict=True))
+    labels = list(histogram.labels)
+    if labels[0].startswith("under ") and labels[-2].startswith("from "):
+        labels[-2] = f"{labels[-2].removeprefix('from ')} and up"
+    every = list(zip(labels, histogram.reference, histogram.live, strict=True))
     # The bins for what is out of range or missing are drawn only where they hold something.
     inner = range(1, len(every) - 2) if len(every) != 2 else range(2)
     bins = [own for n, own in enumerate(every) if n in inner or max(own[1:]) > 0]

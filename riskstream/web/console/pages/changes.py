@@ -5,10 +5,10 @@ from aiohttp import web
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.privacy import mask_long_numbers, scrub
 from riskstream.web.console.change_forms import UNKNOWN_BUTTON, Feedback, after_saving, whole_number
+from riskstream.web.console.proposal_views import BACKTESTED, proposal_views
 from riskstream.web.console.render import link, page, redirect
-from riskstream.web.governance.approvals import Approvals, is_author
 from riskstream.web.governance.change_uptake import uptake_of_changes
-from riskstream.web.governance.edits import Edit, one_line
+from riskstream.web.governance.edits import StaleError, one_line
 from riskstream.web.governance.history import TOPICS, ChangeRecord, history
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptake, Uptakes
@@ -41,10 +41,7 @@ async def _show(ctx: RequestContext, feedback: Feedback) -> web.Response:
     changes = [change for change in changes if topic in (None, change.topic)]
     start = whole_number(query.get("from"))
     end = start + _PER_PAGE
-    proposals = [
-        (entry, await ctx.offload(_obstacle, approvals, entry.edit), is_author(entry, ctx.key))
-        for entry in await ctx.offload(approvals.log.waiting)
-    ]
+    proposals = await proposal_views(ctx)
     shown = changes[start:end]
     uptakes, taken_up, file_problem = await ctx.offload(_uptake, ctx, shown)
     return page(
@@ -60,6 +57,8 @@ async def _show(ctx: RequestContext, feedback: Feedback) -> web.Response:
         topic=topic,
         proposals=proposals,
         feedback=feedback,
+        tested=whole_number(ctx.form.get("number")),
+        remark=mask_long_numbers(ctx.form.get("remark", "")),
     )
 
 
@@ -77,22 +76,23 @@ def _uptake(
     return uptakes, uptake_of_changes(files, uptakes, entries), ""
 
 
-def _obstacle(approvals: Approvals, edit: Edit) -> str:
-    """Why a proposed edit cannot be approved as things stand, or nothing."""
-    try:
-        approvals.check(edit)
-    except RiskstreamError as error:
-        return scrub(str(error))
-    return ""
+async def _backtest(ctx: RequestContext, number: int) -> Feedback:
+    waiting = await ctx.offload(ctx.server.approvals.log.waiting)
+    edit = next((entry.edit for entry in waiting if entry.number == number), None)
+    if not isinstance(edit, BACKTESTED):
+        raise StaleError(f"proposal {number} is not a waiting change of a rule, a list or a table")
+    return Feedback(effects=await ctx.server.backtester.run(edit))
 
 
 async def _settle(ctx: RequestContext) -> web.Response:
-    """Approves, rejects or withdraws a proposal."""
+    """Backtests, approves, rejects or withdraws a proposal."""
     approvals = ctx.server.approvals
     number = whole_number(ctx.form.get("number"))
     try:
         if ctx.form.get("action") == "approve":
             entry = await ctx.offload(approvals.approve, number, ctx.key)
+        elif ctx.form.get("action") == "backtest":
+            return await _show(ctx, await _backtest(ctx, number))
         elif ctx.form.get("action") == "close":
             # It is masked before the final cut, which could leave half a card number.
             remark = mask_long_numbers(ctx.form.get("remark", "")[: 2 * _MAX_REMARK_LENGTH])

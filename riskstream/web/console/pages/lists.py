@@ -58,7 +58,8 @@ async def _edit(ctx: RequestContext) -> web.Response:
     feedback = forms.Feedback()
     found = None
     try:
-        typed = {key: await ctx.offload(members.parse, form.get(key, "")) for key in _TEXT_FIELDS}
+        used = ("find",) if pressed == "find" else _TEXT_FIELDS  # The others only come back.
+        typed = {key: await ctx.offload(members.parse, form.get(key, "")) for key in used}
         if pressed == "find":
             values = filter(None, map(str.strip, form.get("find", "").splitlines()))
             found = [(members.hidden(value), members.matches(value)) for value in values]

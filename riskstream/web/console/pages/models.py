@@ -15,6 +15,7 @@ from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.promotion import RolloutChangedError
 from riskstream.models.lifecycle.status import current_trial, why_unknown
 from riskstream.web.console.change_forms import Feedback, submit, waiting, whole_number
+from riskstream.web.console.model_card import card_html
 from riskstream.web.console.render import link, page
 from riskstream.web.governance.edits import ModelMove
 from riskstream.web.governance.model_moves import possible_moves, rollout_of
@@ -108,7 +109,7 @@ async def _show_version(ctx: RequestContext) -> web.Response:
     if number not in versions:
         raise RefusedError(404, "unknown_model", f"{flow.name} has no such version")
     card = await ctx.offload(_card, ctx.project, flow, number)
-    return page(ctx, "model.html", flow=flow, version=versions[number], card=card)
+    return page(ctx, "model.html", flow=flow, version=versions[number], card=card_html(card))
 
 
 def _read(

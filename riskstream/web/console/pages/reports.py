@@ -1,7 +1,6 @@
 """The reports page: what really happened in a flow, with plots, and its periods as CSV."""
 
 import asyncio
-import re
 from functools import partial
 from typing import get_args
 
@@ -15,8 +14,9 @@ from riskstream.audit.business.tables import periods_csv
 from riskstream.core.calendar import Period
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.privacy import scrub
-from riskstream.core.times import HOUR, format_time, now_us, parse_moment
+from riskstream.core.times import HOUR, format_time, now_us
 from riskstream.web.console import report_job
+from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page
 from riskstream.web.console.report_job import ReportRequest
 from riskstream.web.governance.draft_backtest import DraftBacktester
@@ -25,8 +25,6 @@ from riskstream.web.http.problems import RefusedError
 
 _MENU = MenuEntry("Reports", "M4 20h16M7 16v-5M12 16V5M17 16V9")
 _PERIODS: dict[str, Period] = {name: name for name in get_args(Period)}
-_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
-_BOUNDS = ("from", "until")
 _MOST_WAITING = 8
 
 
@@ -73,7 +71,7 @@ def routes(server: ServerContext) -> list[Route]:
 
 async def _show(reporter: _Reporter, ctx: RequestContext) -> web.Response:
     query = ctx.request.query
-    form = {name: own if _DATE.fullmatch(own := query.get(name, "")) else "" for name in _BOUNDS}
+    dates = DateRange.of(query, ctx.project.zone)
     body = problem = None
     by = _PERIODS.get(query.get("by", ""))
     try:
@@ -86,7 +84,7 @@ async def _show(reporter: _Reporter, ctx: RequestContext) -> web.Response:
         ctx,
         "reports.html",
         flow=ctx.flow,
-        form=form,
+        dates=dates,
         by=by,
         periods=_PERIODS,
         body=body,
@@ -107,11 +105,5 @@ def _request(ctx: RequestContext) -> ReportRequest:
     query = ctx.request.query
     if (by := query.get("by", "")) and by not in _PERIODS:
         raise InputError(f"a report goes by {', '.join(_PERIODS)}")
-    try:
-        from_us, until_us = (
-            parse_moment(text, ctx.project.zone) if (text := query.get(name)) else None
-            for name in _BOUNDS
-        )
-    except ValueError:
-        raise InputError("write the dates like 2025-03-01") from None
-    return ReportRequest(ctx.flow.name, _PERIODS.get(by), from_us, until_us)
+    dates = DateRange.of(query, ctx.project.zone)
+    return ReportRequest(ctx.flow.name, _PERIODS.get(by), dates.from_us, dates.until_us)

@@ -1,6 +1,7 @@
 """The review queue's page, and the form that gives a verdict."""
 
 import asyncio
+from contextlib import suppress
 from typing import Literal
 
 from aiohttp import web
@@ -9,6 +10,7 @@ from riskstream.audit.labels.verdicts import StoredVerdict
 from riskstream.audit.queries import review_queue
 from riskstream.audit.queries.review_case import needs_review
 from riskstream.core.errors import RiskstreamError
+from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.times import format_time, now_us
 from riskstream.feature_store.online import OnlineWindows
 from riskstream.web.console.pages.decision import MAX_NOTE_LENGTH, named_audit
@@ -74,6 +76,7 @@ def _queue_page(ctx: RequestContext) -> web.Response:
 
 async def _give_verdict(ctx: RequestContext) -> web.Response:
     """Stores and publishes a verdict, and goes on to the next case. The first verdict stands."""
+    ctx.is_unsaved = True
     project, flow = ctx.project, ctx.flow
     outcome = _VERDICTS.get(ctx.form.get("outcome", ""))
     if not outcome:
@@ -87,6 +90,7 @@ async def _give_verdict(ctx: RequestContext) -> web.Response:
         raise RefusedError(409, "no_review", "only a live review decision takes a verdict", "id")
     reviews = ctx.server.reviews
     by = ctx.key.name
+    ctx.is_unsaved = False
     stored, is_new = await ctx.offload(reviews.decide, project, decision, outcome, by, note)
     message = f"{outcome.capitalize()}d {decision.event_id[:80]}."
     if is_new:
@@ -94,12 +98,17 @@ async def _give_verdict(ctx: RequestContext) -> web.Response:
             await _publish(ctx.server, stored)
         except RiskstreamError:
             message += " The verdict is saved, and will be published once Kafka and Redis answer."
-    following = await ctx.offload(reviews.next_case, project, flow.name)
+    following = None
+    with suppress(RiskstreamError, RefusedError):  # The verdict stands, and the queue says why.
+        following = await ctx.offload(reviews.next_case, project, flow.name)
     onward = decision_link(following.decision) if following else link("reviews", flow=flow.name)
-    # The same verdict by the same person is a second click, and no conflict.
-    if (stored.verdict.by, stored.verdict.outcome) != (by, outcome):
+    # The same verdict and note by the same person is a second click, and no conflict.
+    note = hash_card_numbers(note, project.hash_card)
+    if (stored.verdict.by, stored.verdict.outcome, stored.note) != (by, outcome, note):
         back = decision_link(decision)
-        return page(ctx, "verdict_taken.html", 409, stored=stored, back=back, onward=onward)
+        return page(
+            ctx, "verdict_taken.html", 409, stored=stored, own_note=note, back=back, onward=onward
+        )
     return redirect(onward, f"{message} This is the next case." if following else message)
 
 

@@ -26,6 +26,8 @@ def routes(_server: ServerContext) -> list[Route]:
 
     return [
         Route("GET", "/", _to_console, ANYONE),
+        Route("GET", f"{CONSOLE}/", _to_console, ANYONE),
+        Route("GET", link("sign-in"), _ask_for_key, ANYONE),
         Route("POST", link("sign-in"), _sign_in, ANYONE),
         Route("POST", link("sign-out"), _sign_out, ANALYSTS),
         Route("GET", link("static") + "/{name}", static, ANALYSTS),
@@ -34,6 +36,10 @@ def routes(_server: ServerContext) -> list[Route]:
 
 async def _to_console(_ctx: RequestContext) -> web.Response:
     return redirect(CONSOLE)
+
+
+async def _ask_for_key(ctx: RequestContext) -> web.Response:
+    return page(ctx, "sign_in.html", wanted=CONSOLE, problem=None)
 
 
 async def _sign_in(ctx: RequestContext) -> web.Response:
