@@ -132,6 +132,7 @@ class BatchConsumer(driver.Consumer):
         progress = self._progress
         if self._is_void and progress.joining_since is None:
             progress.joining_since = now
+        progress.has_unstable_offsets = self._thread.has_unstable_offsets
         waits = (own.since for own in self._unfinished if not own.receipt.done())
         oldest = next(waits, None) if expects_prompt_receipts else None
         return progress.stall(now, self._thread.heartbeat_at, oldest)

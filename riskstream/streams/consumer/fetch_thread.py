@@ -77,6 +77,7 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     Worker = _DaemonThread
     logger = logging.getLogger("faust")
     start_offsets: StartOffsets | None = None
+    has_unstable_offsets = False
     heartbeat_at = 0.0
     """When the group's coordinator last answered, on the monotonic clock."""
     _assignment: Any = None
@@ -140,7 +141,9 @@ class FetchThread(driver.AIOKafkaConsumerThread):
     async def _stable_offsets(self, partitions: Sequence[TopicPartition]) -> dict[Any, Any]:
         assert self.start_offsets
         by_number = {tp.partition: tp for tp in partitions}
-        if (offsets := await asyncio.wrap_future(self.start_offsets(list(by_number)))) is None:
+        offsets = await asyncio.wrap_future(self.start_offsets(list(by_number)))
+        self.has_unstable_offsets = offsets is None
+        if offsets is None:
             raise RequestTimedOutError  # aiokafka asks again.
         return {by_number[n]: OffsetAndMetadata(offset, "") for n, offset in offsets.items()}
 

@@ -24,6 +24,8 @@ class ConsumerProgress:
     working_since: float | None = None
     failure: str | None = None
     is_full: bool = False
+    has_unstable_offsets: bool = False
+    """Whether the broker withholds the group's offsets, as it does while a transaction has them."""
     _last: Stall | None = None
     _answers: dict[int, tuple[int, float]] = field(default_factory=dict)
 
@@ -67,6 +69,11 @@ class ConsumerProgress:
         silent = [
             n for n, (_, at) in self._answers.items() if now - at > _REBALANCE_STALLED_AFTER_S
         ]
+        if silent and self.has_unstable_offsets:
+            return Stall(
+                "the broker does not end a transaction that holds the group's offsets; find it "
+                "with 'kafka-transactions.sh find-hanging'"
+            )
         return Stall(f"partition {silent[0]} cannot be read") if silent else None
 
     def _was_cut_off(self, heartbeat_at: float) -> bool:

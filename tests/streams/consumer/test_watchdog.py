@@ -37,6 +37,8 @@ def test_each_way_of_being_stuck_is_named_once_it_has_lasted():
     leaderless.fetched(0, 130, True, 130)
     leaderless.fetched(1, 100, True, 130)
     assert leaderless.stall(130, 130, None).text == "partition 1 cannot be read"
+    leaderless.has_unstable_offsets = True
+    assert "does not end a transaction" in leaderless.stall(130, 130, None).text
 
 
 def test_a_stall_lasts_until_the_group_has_been_joined_again():
