@@ -1,6 +1,7 @@
 """Times the `audit` commands on a large archive: python -m benchmarks.audit [--records N]
 
 Records are of a payment's usual size, with random values, and are sealed by the workers' own code.
+One in 100 is a review, and another has a chargeback.
 Ten million need about 2.5 GB of temporary disk. Each time includes starting the program.
 """
 
@@ -17,9 +18,11 @@ import numpy as np
 from benchmarks.harness import project_folder, run, start
 from riskstream.audit.archive.chain import ChainWriter
 from riskstream.audit.archive.keys import load_keyring
+from riskstream.audit.archive.rows import label_row
 from riskstream.audit.archive.seals import row_digests
 from riskstream.audit.archive.store import Archive, archive_key, as_table
 from riskstream.core.project.loader import load_project
+from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.times import format_times, now_us
 
 FLOW, FILE_ROWS, CARDS, WRITERS = "transactions", 20_000, 200_000, 2
@@ -30,13 +33,14 @@ flows:
 """
 RECORD = (
     '{"schema":1,"decision":{"schema":1,"decision_id":"%s","flow":"transactions","event_id":"%s",'
-    '"event_time":"%s","decided_at":"%s","outcome":"approve","score":%r,"reasons":[],'
+    '"event_time":"%s","decided_at":"%s","outcome":"%s","score":%r,"reasons":[],'
     '"model":"transactions/1","policy":"c347e8e09f07","tier":"triton","mode":"live","late":false,'
-    '"recorded":true},"event":%s,"features":{%s},"rules":[],"history_complete":true,'
+    '"recorded":true},"event":%s,"features":{%s},"rules":[%s],"history_complete":true,'
     '"tier_cause":null,"repeat":false,"source":{"topic":"transactions","partition":0,"offset":%d,'
     '"timestamp":"%s"},"timings":{"parse_ms":0.4,"claim_ms":0.3,"features_ms":1.2,"score_ms":1.1,'
     '"policy_ms":0.2,"commit_ms":0.3},"propensity":null}'
 )
+FIRED = '{"name":"large","status":"fired","then":"review","shadow":false}'
 
 
 def decision_id(number: int) -> str:
@@ -60,12 +64,27 @@ def write_files(folder: Path, records: int, writer_number: int) -> tuple[float, 
         for n, time_us, at, score, own in zip(*columns, scores.tolist(), features, strict=False):
             id_, card = f"p{n}", cards[n * 7919 % CARDS]
             event = f'{{"time":"{at}","amount":{n % 977},"card":"{card}","merchant":"m{n % 9973}"}}'
-            record = RECORD % (decision_id(n), id_, at, at, score, event, own, n, at)
+            outcome, rules = ("approve", "") if n % 100 else ("review", FIRED)
+            record = RECORD % (
+                decision_id(n),
+                id_,
+                at,
+                at,
+                outcome,
+                score,
+                event,
+                own,
+                rules,
+                n,
+                at,
+            )
             row = (archive_key(FLOW, id_), FLOW, id_, time_us, True, False, event, time_us)
-            rows.append((*row, "approve", score, f"{FLOW}/1", n % 6, n // 6, record))
+            rows.append((*row, outcome, score, f"{FLOW}/1", n % 6, n // 6, record))
         before = time.process_time()
         writer.append("audit", rows)
         spent += time.process_time() - before
+        labels = (LabelReport(FLOW, row[2], True, row[3], None, None) for row in rows[1::100])
+        writer.append("labels", list(map(label_row, labels)))
         if not hashing:
             table, before = as_table("audit", rows), time.process_time()
             row_digests(table, key)
@@ -89,7 +108,7 @@ def main() -> None:
         load_project(folder), load_keyring(folder, create=True)
         with ProcessPoolExecutor(WRITERS) as processes:
             costs = list(processes.map(partial(write_files, folder, records), range(WRITERS)))
-        files = sorted((folder / "archive").rglob("*.parquet"))
+        files = sorted((folder / "archive/v1/audit").rglob("*.parquet"))
         size = sum(file.stat().st_size for file in files)
         print(f"{records:,} records in {len(files):,} files, {size / records:.0f} bytes each")
         print("| Step | Time |\n|---|---|")
@@ -105,6 +124,8 @@ def main() -> None:
                 timed(folder, f"`report`, {title}", FLOW, "--json", command="report")
             )
             assert report["total"]["events"] == records
+        cached = sum(file.stat().st_size for file in folder.rglob("*.arrow"))
+        print(f"| The report's cache, for each record | {cached / records:.0f} bytes |")
         run(folder, "audit", "heads", "-o", heads := folder / "heads.jsonl")
         timed(folder, "`erase`, a card", "erase", "--entity", "card=c0", "--yes")
         verdict = json.loads(timed(folder, "`verify`", "verify", "--heads", heads, "--json"))

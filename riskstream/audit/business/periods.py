@@ -27,7 +27,7 @@ class Periods:
 
     @classmethod
     def of(cls, times_us: Integers, by: Period, zone: tzinfo) -> "Periods":
-        quarters_us = np.unique(times_us // _QUARTER_US) * float(_QUARTER_US)
+        quarters_us = (np.unique(times_us // _QUARTER_US) * _QUARTER_US).astype(np.float64)
         used_us = np.unique(period_starts(by, quarters_us, zone))
         between = [
             np.arange(earlier, later, 12 * HOUR)

@@ -76,7 +76,7 @@ def resolve(
     own = [(label, row) for label, row in label_rows if is_kept[row]]
     places = np.flatnonzero(is_kept).searchsorted([row for _, row in own])
     standing = _standing(flow, [label for label, _ in own], places, times_us)
-    states = np.full(len(facts), NO_LABEL, np.int8)
+    states = np.full(len(facts), NO_LABEL)
     states[standing.event] = standing.state
 
     outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
@@ -93,8 +93,18 @@ def resolve(
     if cache.problem:
         notes.append(f"{cache.problem}, so each report reads the whole archive again.")
     return ResolvedDecisions(
-        *(times_us, outcomes, final, is_live, facts["amount"].to_numpy(), facts["fired"]),
-        *(states, standing, is_let_through, is_stopped, as_of_us, notes),
+        times_us=times_us,
+        outcomes=outcomes,
+        final_outcomes=final,
+        is_live=is_live,
+        amounts=facts["amount"].to_numpy(),
+        fired=facts["fired"],
+        states=states,
+        labelled=standing,
+        is_let_through=is_let_through,
+        is_stopped=is_stopped,
+        as_of_us=as_of_us,
+        notes=notes,
     )
 
 
@@ -110,7 +120,8 @@ def _standing(
     flow: Flow, labels: list[LabelReport], rows: Integers, times_us: Integers
 ) -> LabelMarks:
     """The label that stands in the end for each event that has any, as in training."""
-    marks = versions_of_reports(flow.labelling, labels, rows.tolist(), times_us * 1.0).in_effect()
+    versions = versions_of_reports(flow.labelling, labels, rows.tolist(), times_us.astype(float))
+    marks = versions.in_effect()
     return marks.take(np.flatnonzero(np.diff(marks.event, append=-1)))
 
 

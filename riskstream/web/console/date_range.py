@@ -24,7 +24,10 @@ class DateRange:
                 name: date.fromisoformat(text) if (text := query.get(name)) else None
                 for name in ("from", "until")
             }
-            ends = [day and to_us(datetime.combine(day, time()), zone) for day in days.values()]
+            from_us, until_us = (
+                to_us(datetime.combine(day, time()), zone) if day else None for day in days.values()
+            )
         except (ValueError, OverflowError):
             raise InputError("write the dates like 2025-03-01") from None
-        return cls({name: day and day.isoformat() for name, day in days.items()}, *ends)
+        texts = {name: day.isoformat() if day else None for name, day in days.items()}
+        return cls(texts, from_us, until_us)
