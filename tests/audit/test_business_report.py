@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from riskstream.audit.archive.store import Archive
-from riskstream.audit.business import facts
+from riskstream.audit.business import facts, periods
 from riskstream.core.readers.label_reports import NOT_THROUGH, LabelReport
 from riskstream.core.records import Offer
 from riskstream.core.times import DAY
@@ -101,7 +101,10 @@ def comparable(figures, names):
 @pytest.mark.parametrize(
     ("flow", "by"), [(PAYMENTS, "day"), (PAYMENTS, "week"), (PAYMENTS, "month"), (LOANS, "month")]
 )
-def test_each_period_equals_a_plain_count_with_repeats_verdicts_and_late_labels(lived, flow, by):
+def test_each_period_equals_a_plain_count_with_repeats_verdicts_and_late_labels(
+    lived, flow, by, monkeypatch
+):
+    monkeypatch.setattr(periods, "_AT_ONCE", 500)
     events, by_start = plain_events(lived, flow), defaultdict(list)
     for event in events:
         day = event["time"].replace(hour=0, minute=0, second=0, microsecond=0)

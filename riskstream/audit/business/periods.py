@@ -12,6 +12,8 @@ from riskstream.core.times import HOUR, MINUTE, SECOND
 
 _QUARTER_US = 15 * MINUTE
 """Every period begins on a quarter of an hour."""
+_AT_ONCE = 1 << 17
+"""So many events are worked on together, as fresh memory costs more than the arithmetic."""
 _LONGEST_GAP = 31
 """Up to this many periods with no event are listed. A longer gap is mostly a wrong date's."""
 
@@ -27,7 +29,9 @@ class Periods:
 
     @classmethod
     def of(cls, times_us: Integers, by: Period, zone: tzinfo) -> "Periods":
-        quarters_us = (np.unique(times_us // _QUARTER_US) * _QUARTER_US).astype(np.float64)
+        parts = np.array_split(times_us, len(times_us) // _AT_ONCE + 1)
+        quarters = np.concatenate([np.unique(part // _QUARTER_US) for part in parts])
+        quarters_us = (quarters * _QUARTER_US).astype(np.float64)
         used_us = np.unique(period_starts(by, quarters_us, zone))
         between = [
             np.arange(earlier, later, 12 * HOUR)
@@ -38,13 +42,15 @@ class Periods:
         ends_us = period_starts(by, starts_us + LONGEST_US[by], zone)
         days = [datetime.fromtimestamp(own / SECOND, zone).date() for own in starts_us.tolist()]
         names = [day.isoformat()[: 7 if by == "month" else None] for day in days]
-        places = starts_us.astype(np.int64).searchsorted(times_us, "right") - 1
+        places = starts_us[1:].astype(np.int64).searchsorted(times_us, "right")
         return cls(starts_us, ends_us, names, places)
 
     def sums(self, rows: Mask | None, values: Numbers | None = None) -> Numbers:
         """For each period and then for all: how many of the rows it has, or their values' sum."""
-        places = self.places
-        if rows is not None:
-            places, values = places[rows], None if values is None else values[rows]
-        sums = np.bincount(places, values, len(self.names))
+        sums = np.zeros(len(self.names))
+        for start in range(0, len(self.places), _AT_ONCE):
+            part = slice(start, start + _AT_ONCE)
+            own = slice(None) if rows is None else rows[part]
+            weights = None if values is None else np.nan_to_num(values[part][own])
+            sums += np.bincount(self.places[part][own], weights, len(self.names))
         return np.append(sums, sums.sum())

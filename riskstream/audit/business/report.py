@@ -56,15 +56,14 @@ def business_report(
 
 def _figures(flow: Flow, d: ResolvedDecisions, periods: Periods) -> list[Figures]:
     """Those of each period, and then those of all."""
-    has_amount = ~np.isnan(d.amounts)
-    amounts = np.where(has_amount, d.amounts, 0)
+    has_amounts = not np.isnan(d.amounts).all()
 
     def counts(rows: Mask | None) -> list[int]:
         return [int(count) for count in periods.sums(rows)]
 
     def money(rows: Mask | None) -> list[float | None]:
-        sums = periods.sums(rows, amounts).tolist()
-        return [round(own, 6) if has_amount.any() else None for own in sums]
+        sums = periods.sums(rows, d.amounts).tolist()
+        return [round(own, 6) if has_amounts else None for own in sums]
 
     events = counts(None)
     decided = [counts(d.outcomes == place) for place in range(len(OUTCOMES))]

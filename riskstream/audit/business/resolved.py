@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from riskstream.audit.archive.store import archive_key, day_of
 from riskstream.audit.business.facts import UNREADABLE, FactCache
@@ -15,7 +16,7 @@ from riskstream.core.readers.label_reports import LabelReport, versions_of_repor
 from riskstream.core.readers.labels import BAD, UNKNOWN, LabelMarks
 from riskstream.core.records import OUTCOMES
 from riskstream.core.times import DAY
-from riskstream.core.watermark import watermark_us
+from riskstream.core.watermark import QUORUM, watermark_us
 
 APPROVE, REVIEW, DECLINE = map(OUTCOMES.index, ("approve", "review", "decline"))
 NO_LABEL = 0
@@ -35,7 +36,7 @@ class ResolvedDecisions:
     is_live: Mask
     amounts: Numbers
     fired: pa.ChunkedArray
-    states: Integers
+    states: NDArray[np.int8]
     """That of the label that stands, or `NO_LABEL`."""
     labelled: LabelMarks
     """The labels that stand, with when each became known."""
@@ -71,12 +72,14 @@ def resolve(
         is_kept &= times_us < until_us
     is_unreadable = is_kept & (facts["outcome"].to_numpy() == UNREADABLE)
     is_kept &= ~is_unreadable
-    facts, times_us = facts.drop_columns(["key", "event_key"]).filter(is_kept), times_us[is_kept]
+    facts = facts.drop_columns(["key", "event_key"]).filter(is_kept)
+    times_us = facts["time_us"].to_numpy()
 
     own = [(label, row) for label, row in label_rows if is_kept[row]]
-    places = np.flatnonzero(is_kept).searchsorted([row for _, row in own])
+    rows = np.array([row for _, row in own], np.int64)
+    places = rows - np.flatnonzero(~is_kept).searchsorted(rows)
     standing = _standing(flow, [label for label, _ in own], places, times_us)
-    states = np.full(len(facts), NO_LABEL)
+    states = np.full(len(facts), NO_LABEL, np.int8)
     states[standing.event] = standing.state
 
     outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
@@ -120,9 +123,11 @@ def _standing(
     flow: Flow, labels: list[LabelReport], rows: Integers, times_us: Integers
 ) -> LabelMarks:
     """The label that stands in the end for each event that has any, as in training."""
-    versions = versions_of_reports(flow.labelling, labels, rows.tolist(), times_us.astype(float))
+    events, places = np.unique(rows, return_inverse=True)
+    versions = versions_of_reports(flow.labelling, labels, places, times_us[events].astype(float))
     marks = versions.in_effect()
-    return marks.take(np.flatnonzero(np.diff(marks.event, append=-1)))
+    last = marks.take(np.flatnonzero(np.diff(marks.event, append=-1)))
+    return LabelMarks(events[last.event], last.known_us, last.state)
 
 
 def _final_outcomes(
@@ -138,5 +143,6 @@ def _final_outcomes(
 def _as_of_us(times_us: Integers, labels: list[LabelReport]) -> float:
     """The later of two watermarks, since labels go on after a flow's last event."""
     known_us = np.array([label.known_us for label in labels], np.float64)
-    clocks = times_us * 1.0, known_us[~np.isnan(known_us)]
+    latest_us = times_us[pc.top_k_unstable(pa.array(times_us), QUORUM).to_numpy()]
+    clocks = latest_us.astype(float), known_us[~np.isnan(known_us)]
     return max((watermark_us(own) for own in clocks if len(own)), default=0)
