@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC
+from functools import partial
 from itertools import chain, islice
 
 import msgspec
@@ -25,7 +26,7 @@ from riskstream.core.times import DAY, format_time, parse_moment
 MOST_FILES = 5000
 _FILES_AT_ONCE = 4
 _SPARE = 4
-"""How many candidates are decoded for each result. Some are repeats, or match by chance."""
+"""How many candidates are first decoded for each result. Some are repeats, or match by chance."""
 Position = tuple[str, ...]
 """A decision's place in a listing, or its first parts. A later one is greater."""
 
@@ -135,6 +136,8 @@ class _Search:
         keys = {record_key(*event) for event in self._events}
         quoted = [msgspec.json.encode(value) for value in self.values]
         prefix = record_key(query.flow, "") if query.flow else b""
+        if query.entity:  # Another field's matches must not take the room.
+            quoted = [msgspec.json.encode(query.entity) + b":" + text for text in quoted]
         outcome = f'"outcome":"{query.outcome}"'.encode() if query.outcome else b""
         tail = TopicTail(most if query == SearchQuery() else MOST_PER_PARTITION)
         has_range = (query.older_than, query.from_us, query.until_us) != (None, None, None)
@@ -166,7 +169,7 @@ class _Search:
                 break
             if files_read >= most_files:
                 return self._result(stopped_at)
-            audits = [copy.audit for copy in self.log.find(self._candidates, names)]
+            audits = self._read(names)
             if self.query.outcome and (audits or self._found):
                 # An event's first decision may have had another outcome.
                 decisions = (audit.decision for audit in chain(audits, self._found.values()))
@@ -176,6 +179,22 @@ class _Search:
             stopped_at = names[0]
             files_read += len(names)
         return self._result(None)
+
+    def _read(self, names: list[str]) -> list[Audit]:
+        """The files' latest candidates, so many that none that is left can be among the results."""
+        most = self.most_candidates
+        while True:
+            cuts_us: list[int] = []
+            finder = partial(self._candidates, most, cuts_us)
+            audits = [copy.audit for copy in self.log.find(finder, names)]
+            if not cuts_us:
+                return audits
+            cut = format_time(max(cuts_us))
+            matches = filter(self._matches, chain(audits, self._found.values()))
+            later = {event_key(a.decision) for a in matches if a.decision.decided_at >= cut}
+            if len(later) > self.limit:
+                return audits
+            most *= _SPARE
 
     def _is_complete(self, name: str) -> bool:
         """Whether this file is too old to matter: it holds nothing decided after it was written."""
@@ -195,8 +214,11 @@ class _Search:
         matched = {own.decision.decision_id: self._matching_entities(own) for own in audits}
         return SearchResult(audits, len(self._found) > self.limit, stopped_at, matched=matched)
 
-    def _candidates(self, file: pq.ParquetFile) -> Integers:
-        """The latest rows of a file that may match, going by its narrow columns."""
+    def _candidates(self, most: int, cuts_us: list[int], file: pq.ParquetFile) -> Integers:
+        """The latest rows of a file that may match, going by its narrow columns.
+
+        If it leaves earlier ones out, it adds the time at which it stopped to `cuts_us`.
+        """
         rows = None
         if self.query.text:
             rows = by_texts(self.values)(file)
@@ -209,8 +231,10 @@ class _Search:
         end_us = np.inf
         if position := self.query.older_than:
             end_us = parse_moment(position[0], UTC)
-        earlier_us = np.sort(index.decided_us[index.decided_us < end_us])[-self.most_candidates :]
-        start_us = earlier_us[0] if len(earlier_us) else end_us
+        earlier_us = np.sort(index.decided_us[index.decided_us < end_us])
+        start_us = earlier_us[-most:][0] if len(earlier_us) else end_us
+        if len(earlier_us) and earlier_us[0] < start_us:
+            cuts_us.append(int(start_us))
         return index.rows[(index.decided_us >= start_us) & (index.decided_us <= end_us)]
 
     def _take(self, audits: Iterable[Audit]) -> None:
