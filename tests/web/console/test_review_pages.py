@@ -108,6 +108,8 @@ def test_any_id_finds_a_decision_and_a_repeat_is_listed_once(api):
 def test_a_mistyped_card_number_is_not_echoed_either(api):
     response = api.get("/console/search", params={"q": CARD[:-1] + "2"})
     assert re.fullmatch(r"/console/search\?q=card_\w+", response.headers["Location"])
+    refused = api.get("/console/search", params={"q": CARD, "from": "soon"})
+    assert re.fullmatch(r"/console/search\?q=card_\w+&from=soon", refused.headers["Location"])
 
 
 def test_a_review_is_resolved_its_label_arrives_and_the_next_case_follows(api, archiver, page):

@@ -38,6 +38,7 @@ _MENU = MenuEntry(
 )
 _SHOWN = 100
 _MAX_TEXT = 1000
+_FILTERS = ("flow", "outcome", "field", "from", "until")
 _LIKE_A_CARD = re.compile(r"\d(?:[ .-]*\d){11,}")
 _FILE = re.compile(r"audit/day=[0-9-]{10}/[0-9]+-[0-9a-f]+\.parquet")
 _POSITION = re.compile(r"([0-9-]{10}T[0-9:.]{15}Z),([^,]*),([^,]*),(.*)", re.DOTALL)
@@ -66,17 +67,34 @@ def routes(_server: ServerContext) -> list[Route]:
 
 
 async def _search(ctx: RequestContext) -> web.Response:
+    """The results. An error page, too, must not leave a card number in the browser's history."""
+    try:
+        return await _results(ctx)
+    except (RiskstreamError, RefusedError):
+        given = ctx.request.query
+        text = valid_text(given.get("q", "")).strip()
+        if (hidden := _hidden(ctx.project, text)) == text:
+            raise
+        kept = {name: valid_text(given[name]) for name in _FILTERS if name in given}
+        return redirect(link("search", q=hidden, **kept))
+
+
+def _hidden(project: Project, text: str) -> str:
+    """The text with card numbers hashed, and so too a mistyped one, which fails the check digit."""
+    hidden = hash_card_numbers(text, project.hash_card)
+    return project.hash_card(text) if hidden == text and _LIKE_A_CARD.fullmatch(text) else hidden
+
+
+async def _results(ctx: RequestContext) -> web.Response:
     project, kafka = ctx.project, ctx.server.kafka
     dates = DateRange.of(ctx.request.query, UTC)
     query = _query(ctx, dates)
     text = query.text
     kept = {"flow": query.flow, "outcome": query.outcome, "field": query.entity, **dates.texts}
     found = await ctx.offload(_find, project, kafka, query)
-    # A card number must stay out of the browser's history and the page. A mistyped one fails the
-    # check digit, and an id may pass it, so only a record can show that the text is an id.
-    hidden = hash_card_numbers(text, project.hash_card)
-    if hidden == text and _LIKE_A_CARD.fullmatch(text):
-        hidden = project.hash_card(text)
+    # A card number must stay out of the browser's history and the page. An id may pass the check
+    # digit, so only a record can show that the text is an id.
+    hidden = _hidden(project, text)
     if hidden != text and not found.show_in_the_clear(project, text):
         bare = SearchQuery(text)
         unfiltered = found if query == bare else await ctx.offload(_find, project, kafka, bare)
