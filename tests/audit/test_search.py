@@ -13,6 +13,6 @@ def test_a_busy_merchant_does_not_hide_the_device_that_has_its_number(tmp_path):
     for n, own in enumerate(audits):
         own.event["device" if n in (0, 1, 50, 99) else "merchant"] = "137"
     History(project).decide(audits)
-    found = search_decisions(project, "none", SearchQuery("137", entity="device"), 3)
+    found = search_decisions(project, None, SearchQuery("137", entity="device"), 3)
     assert [own.decision.event_id for own in found.audits] == ["p99", "p50", "p1"]
     assert found.has_more
