@@ -197,6 +197,17 @@ def test_quiet_days_are_listed_and_wrong_dates_make_no_flood_of_them(empty):
     assert "Are labels being sent?" in found["notes"][0]
 
 
+def test_labels_that_stop_while_events_go_on_are_noticed_although_verdicts_still_come(empty):
+    audits = [audit(PAYMENTS, f"e{n}", START_US + n * DAY // 4, "review") for n in range(160)]
+    empty.decide(audits)
+    empty.label([LabelReport(PAYMENTS, "e5", True, START_US + 9 * DAY, None, None)])
+    empty.give_verdicts([(audits[-1].decision, "approve")])
+    assert report(empty)["notes"] == [
+        "No event after 2025-03-11 has a label, though mature ones follow. Have labels stopped?"
+    ]
+    assert report(empty, PAYMENTS, "--until", "2025-03-15")["notes"] == []
+
+
 def test_the_cache_follows_new_files_and_erasures_and_survives_damage(empty, monkeypatch):
     folder = empty.project.folder
     empty.decide([audit(PAYMENTS, name, START_US) for name in "ab"])

@@ -24,7 +24,9 @@ from riskstream.core.errors import InputError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.labels import GOOD
 from riskstream.core.records import OUTCOMES
-from riskstream.core.times import format_time
+from riskstream.core.times import DAY, format_time
+
+_LONG_WITHOUT_LABELS_US = 7 * DAY
 
 
 def business_report(
@@ -145,8 +147,15 @@ def _cautions(log: AuditLog, flow: Flow, d: ResolvedDecisions) -> Iterator[str]:
     if not (total := len(d.times_us)):
         yield f"The archive has no decision of {flow.name} in this period."
         return
-    if not len(d.labelled.event):
-        yield "No event here has a label, so no loss can show. Are labels being sent?"
+    if d.last_reported_us is None:
+        yield "No event here has a label, except from verdicts. Are labels being sent?"
+    elif (maturity_us := flow.labelling.maturity_us) is not None:
+        last_mature_us = min(d.as_of_us - maturity_us, d.times_us.max())
+        if last_mature_us - d.last_reported_us > _LONG_WITHOUT_LABELS_US:
+            day = format_time(d.last_reported_us)[:10]
+            yield (
+                f"No event after {day} has a label, though mature ones follow. Have labels stopped?"
+            )
     if count := int((~d.is_live).sum()):
         yield f"{count:,} of {total:,} decisions were in shadow mode, and stopped nothing."
     if 0 < (count := int(np.isnan(d.amounts).sum())) < total:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from riskstream.audit.archive.store import archive_key, day_of
 from riskstream.audit.business.facts import UNREADABLE, FactCache
+from riskstream.audit.labels.verdicts import LABEL_SOURCE
 from riskstream.audit.log import AuditLog, first_copies
 from riskstream.core.columns import Integers, Mask, Numbers
 from riskstream.core.project.model import Flow
@@ -40,6 +41,8 @@ class ResolvedDecisions:
     """That of the label that stands, or `NO_LABEL`."""
     labelled: LabelMarks
     """The labels that stand, with when each became known."""
+    last_reported_us: int | None
+    """The time of the latest event that has a label other than a verdict's."""
     is_let_through: Mask
     is_stopped: Mask
     as_of_us: float
@@ -81,6 +84,7 @@ def resolve(
     standing = _standing(flow, [label for label, _ in own], places, times_us)
     states = np.full(len(facts), NO_LABEL, np.int8)
     states[standing.event] = standing.state
+    reported_us = times_us[places[[label.source != LABEL_SOURCE for label, _ in own]]]
 
     outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
     final = _final_outcomes(outcomes, facts["case"], log.verdicts.outcomes(since_day))
@@ -104,6 +108,7 @@ def resolve(
         fired=facts["fired"],
         states=states,
         labelled=standing,
+        last_reported_us=int(reported_us.max()) if len(reported_us) else None,
         is_let_through=is_let_through,
         is_stopped=is_stopped,
         as_of_us=as_of_us,
