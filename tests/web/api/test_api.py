@@ -25,7 +25,7 @@ from tests.support.deployment import Deployment
 from tests.support.payments import CARD, PROJECT, payment
 
 DECISIONS = "/v1/flows/transactions/decisions"
-OPEN = {"/healthz", "/readyz", "/openapi.json", "/metrics", "/", "/console/sign-in"}
+OPEN = {"/healthz", "/readyz", "/openapi.json", "/metrics", "/", "/console/", "/console/sign-in"}
 NESTED = """
   refunds:
     kind: payments
