@@ -37,6 +37,7 @@ from riskstream.audit.archive.store import (
     archive_key,
     day_of,
     file_name,
+    first_day_with_events,
     kind_of,
     rows_where,
     take_rows,
@@ -56,7 +57,7 @@ from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.readers.related import DECIDED
 from riskstream.core.records import Audit, Decision, record_key
 from riskstream.core.runtime.telemetry import Advance, progress, warn
-from riskstream.core.times import DAY, parse_moment
+from riskstream.core.times import parse_moment
 
 Event = tuple[str, str]
 """A flow's name and an event's id."""
@@ -90,7 +91,7 @@ def first_copies(keys: Integers) -> Mask:
     """Marks the first occurrence of each key. To save memory, it leaves `keys` sorted."""
     ascending = np.sort(keys)
     repeated = ascending[1:][ascending[1:] == ascending[:-1]]
-    # Few keys repeat, and a stable sort of all of them would take ten times as long.
+    # Few keys repeat, so only those go through the slower, stable sort.
     is_repeated = pc.is_in(pa.array(keys), pa.array(repeated))
     is_first: Mask = ~is_repeated.to_numpy(zero_copy_only=False)
     rows = np.flatnonzero(~is_first)
@@ -239,8 +240,7 @@ class AuditLog:
 
     def scan(self, wanted: DecisionFilter, task: str) -> Iterator[list[Audit]]:
         """Batches of all the decisions that pass the filter. `task` titles the progress bar."""
-        # No event is dated more than a day after it was written.
-        names = self.archive.files("audit", day_of((wanted.from_us or 0) - 2 * DAY))
+        names = self.archive.files("audit", first_day_with_events(wanted.from_us))
         indexes = ((name, self.index(name, wanted)) for name in names)
         selected = ((name, index.rows, index.event_keys) for name, index in indexes)
         with progress(task, len(names)) as advance:

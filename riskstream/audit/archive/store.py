@@ -22,7 +22,7 @@ from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.records import record_key
 from riskstream.core.runtime.storage import Storage
-from riskstream.core.times import format_time, now_us
+from riskstream.core.times import DAY, format_time, now_us
 
 FileKind = Literal["audit", "backfill", "labels", "orders", "gaps"]
 Finder = Callable[[pq.ParquetFile], Integers]
@@ -71,6 +71,14 @@ def kind_of(name: str) -> FileKind:
 def day_of(time_us: float) -> str:
     """The UTC date of a time, as folders' names have it."""
     return format_time(max(time_us, 0))[:10]
+
+
+def first_day_with_events(from_us: float | None) -> str:
+    """The earliest day whose files can hold events dated `from_us` or later.
+
+    No event is dated more than a day after it was written.
+    """
+    return day_of((from_us or 0) - 2 * DAY)
 
 
 def as_table(kind: FileKind, rows: Sequence[tuple[Any, ...]]) -> pa.Table:

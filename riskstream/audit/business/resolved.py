@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from riskstream.audit.archive.store import archive_key, day_of
+from riskstream.audit.archive.store import archive_key, day_of, first_day_with_events
 from riskstream.audit.business.facts import UNREADABLE, FactCache
 from riskstream.audit.labels.verdicts import LABEL_SOURCE
 from riskstream.audit.log import AuditLog, first_copies
@@ -21,8 +21,8 @@ from riskstream.core.watermark import QUORUM, watermark_us
 
 APPROVE, REVIEW, DECLINE = map(OUTCOMES.index, ("approve", "review", "decline"))
 NO_LABEL = 0
-_EVENTS_EARLY_US, _LABELS_EARLY_US = 2 * DAY, 9 * DAY
-"""How long before an event's own time it, and a label for it, can have been archived."""
+_LABELS_EARLY_US = 9 * DAY
+"""How long before an event's own time a label for it can have been archived."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def resolve(
     """The events whose own time is in the period. Labels and verdicts count however late they
     came.
     """
-    since_day = day_of((from_us or 0) - _EVENTS_EARLY_US)
+    since_day = first_day_with_events(from_us)
     cache = FactCache(log.project, log.require_archive())
     facts = cache.read(flow.name, since_day)
     labels = log.labels(flow.name, since_day=day_of((from_us or 0) - _LABELS_EARLY_US))

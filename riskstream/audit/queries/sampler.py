@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from riskstream.audit.archive.search import is_among
-from riskstream.audit.archive.store import archive_key, day_of
+from riskstream.audit.archive.store import archive_key, first_day_with_events
 from riskstream.audit.columns import LoggedDecisions, has_features, is_usable
 from riskstream.audit.log import AuditLog, DecisionFilter, FileIndex, SelectedRows
 from riskstream.core.columns import Integers, Mask, Numbers
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.runtime.telemetry import note, progress
-from riskstream.core.times import DAY, HOUR, now_us
+from riskstream.core.times import HOUR, now_us
 from riskstream.core.watermark import QUORUM, is_future, watermark_us
 from riskstream.inference.registry.store import ModelRegistry
 
@@ -118,8 +118,8 @@ class DecisionSampler:
 
     @property
     def _first_day(self) -> str:
-        """Of the files that matter. No event is dated more than a day after it was written."""
-        return day_of(self.now_us - self._flow.retraining.history_us - 2 * DAY)
+        """The day of the earliest files that matter."""
+        return first_day_with_events(self.now_us - self._flow.retraining.history_us)
 
     def _overlapping(self, from_us: float, until_us: float) -> list[_FileSpan]:
         return [f for f in self._files if f.last_us >= from_us and f.first_us <= until_us]

@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from riskstream.audit.archive.search import EntityQuery, by_keys, by_texts, spellings
-from riskstream.audit.archive.store import archive_key, day_of, file_name
+from riskstream.audit.archive.store import archive_key, file_name, first_day_with_events
 from riskstream.audit.log import AuditLog, DecisionFilter, event_key, read_audit
 from riskstream.audit.tail import MOST_PER_PARTITION, TopicTail
 from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Audit, Decision, record_key
-from riskstream.core.times import DAY, format_time, parse_moment
+from riskstream.core.times import format_time, parse_moment
 
 MOST_FILES = 5000
 _FILES_AT_ONCE = 4
@@ -159,7 +159,7 @@ class _Search:
 
     def read_archive(self, most_files: int) -> SearchResult:
         """Takes the archived matches, until older files can add nothing or the bound is reached."""
-        since_day = day_of((self.wanted.from_us or 0) - 2 * DAY)  # As in `AuditLog.scan`.
+        since_day = first_day_with_events(self.wanted.from_us)
         before = self.query.before or ""
         listing = self.log.archive.listing("audit", since_day, before, newest_first=True)
         stopped_at = None
