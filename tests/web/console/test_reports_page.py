@@ -57,10 +57,10 @@ def test_a_server_drops_its_cache_of_what_another_machine_has_erased(tmp_path, m
     History(project).decide([audit("transactions", name, START_US) for name in "ab"])
     reporter = _Reporter(SimpleNamespace(project=project))
     riskstream(tmp_path, "report", "transactions")
-    reporter.follow_removals()
+    reporter.drop_erased_events()
     with monkeypatch.context() as patch:
         patch.setattr(facts, "_FOLDER", "that of another machine")
         riskstream(tmp_path, "audit", "erase", "--entity", "card=card of a", "--yes")
     assert len(list(tmp_path.rglob("*.arrow"))) == 1
-    reporter.follow_removals()
+    reporter.drop_erased_events()
     assert list(tmp_path.rglob("*.arrow")) == []

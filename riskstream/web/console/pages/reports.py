@@ -48,9 +48,10 @@ class _Reporter:
         finally:
             self._waiting -= 1
 
-    def follow_removals(self) -> None:
-        """Looks for an hour after each retention order, which is sealed before it is carried
-        out.
+    def drop_erased_events(self) -> None:
+        """Takes erased and pruned events out of the reports' cache.
+
+        It keeps looking for an hour after each order, which is sealed before it is carried out.
         """
         project, began_us = self._server.project, now_us()
         archive = Archive(project.archive)
@@ -62,7 +63,7 @@ class _Reporter:
 
 def routes(server: ServerContext) -> list[Route]:
     reporter = _Reporter(server)
-    server.repeat("report cache", partial(asyncio.to_thread, reporter.follow_removals), 60)
+    server.repeat("report cache", partial(asyncio.to_thread, reporter.drop_erased_events), 60)
     return [
         Route("GET", link("reports"), partial(_show, reporter), ANALYSTS, _MENU),
         Route("GET", link("reports", "periods.csv"), partial(_download, reporter), ANALYSTS),

@@ -52,7 +52,7 @@ class _Findings:
     letters: list[DeadLetter] = field(default_factory=list)
     letters_problem: str | None = None
 
-    def show_in_the_clear(self, project: Project, text: str) -> bool:
+    def has_in_the_clear(self, project: Project, text: str) -> bool:
         """Whether a record has the text as its id or as a value, so that it is no card's number."""
         named = events_named(project, text)
         return any((own.flow, own.event_id) in named for own in self.letters) or any(
@@ -95,10 +95,10 @@ async def _results(ctx: RequestContext) -> web.Response:
     # A card number must stay out of the browser's history and the page. An id may pass the check
     # digit, so only a record can show that the text is an id.
     hidden = _hidden(project, text)
-    if hidden != text and not found.show_in_the_clear(project, text):
+    if hidden != text and not found.has_in_the_clear(project, text):
         bare = SearchQuery(text)
         unfiltered = found if query == bare else await ctx.offload(_find, project, kafka, bare)
-        if not unfiltered.show_in_the_clear(project, text):
+        if not unfiltered.has_in_the_clear(project, text):
             return redirect(link("search", q=hidden, **kept))
     audits = found.decisions.audits
 
