@@ -18,7 +18,7 @@ from riskstream.core.runtime.telemetry import warn
 from riskstream.core.times import format_time, now_us
 from riskstream.inference.registry.rollout import pretty_json
 
-Role = Literal["producer", "analyst", "admin"]
+Role = Literal["producer", "viewer", "analyst", "admin"]
 DEFAULT_RATE = 5000
 BURST_S = 2
 """By default, a key may send this many seconds' worth of its rate at once."""

@@ -19,7 +19,9 @@ keys = Typer(name="keys", help="Manage keys for the HTTP API and the console, an
 @keys.command()
 def create(
     context: Context,
-    role: Annotated[Literal["producer", "analyst", "admin"], Option(help="What it may do.")],
+    role: Annotated[
+        Literal["producer", "viewer", "analyst", "admin"], Option(help="What it may do.")
+    ],
     name: Annotated[
         str | None, Option(help="Its holder. Verdicts and changes are recorded under this name.")
     ] = None,

@@ -10,12 +10,12 @@ from riskstream.core.readers.messages.payloads import MAX_MESSAGE_BYTES, decode_
 from riskstream.core.records import Fault, Label, record_key
 from riskstream.core.times import format_time
 from riskstream.web.http.bodies import read_body
-from riskstream.web.http.context import KEY_HOLDERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import LABELLERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 
 def routes(_server: ServerContext) -> list[Route]:
-    return [Route("POST", "/v1/labels", _take, KEY_HOLDERS)]
+    return [Route("POST", "/v1/labels", _take, LABELLERS)]
 
 
 async def _take(ctx: RequestContext) -> web.Response:

@@ -27,7 +27,7 @@ from riskstream.web.governance.entry_edits import (
 )
 from riskstream.web.governance.list_views import EntryPage
 from riskstream.web.http.bodies import read_body
-from riskstream.web.http.context import ADMINS, ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ADMINS, READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import Role
 
@@ -116,8 +116,8 @@ class ListOperation(NamedTuple):
 OPERATIONS = {
     "add": ListOperation("Add entries", ADMINS, ListAdd, ListChanged, _change),
     "remove": ListOperation("Remove entries", ADMINS, ListRemove, ListChanged, _change),
-    "lookup": ListOperation("Look a value up", ANALYSTS, ListQuery, ValueLookup, _look_up),
-    "entries": ListOperation("Read a page of entries", ANALYSTS, ListPaging, EntryPage, _page),
+    "lookup": ListOperation("Look a value up", READERS, ListQuery, ValueLookup, _look_up),
+    "entries": ListOperation("Read a page of entries", READERS, ListPaging, EntryPage, _page),
 }
 """By the last part of the path."""
 

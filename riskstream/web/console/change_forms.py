@@ -58,6 +58,12 @@ class Feedback:
         return cls(status, scrub(str(error)))
 
 
+def require_analyst(ctx: RequestContext) -> None:
+    """Refuses a viewer, on a route that a viewer may post to only to look a value up."""
+    if not ctx.may_change:
+        raise ForbiddenError("a viewer can look values up, and change nothing")
+
+
 async def dry_run(
     ctx: RequestContext, files: ProjectFiles, edit: FileEdit, backtest: bool
 ) -> Feedback:

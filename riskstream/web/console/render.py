@@ -97,6 +97,7 @@ def page(
         project=ctx.project,
         menu=ctx.server.menu,
         user=ctx.caller,
+        may_change=ctx.may_change,
         token=form_token(ctx.session) if ctx.session else "",
         here=request.path,
         query=request.query,

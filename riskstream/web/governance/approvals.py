@@ -57,6 +57,8 @@ class Approvals:
 
         `stamp` is that of the files when the person saw them, or None if that does not matter.
         """
+        if key.role not in ("analyst", "admin"):
+            raise ForbiddenError("only an analyst or an admin can make or propose a change")
         with self.log.lock():
             draft = self.check(edit, stamp)
             is_live = draft is None or draft.is_live

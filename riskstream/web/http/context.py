@@ -32,9 +32,12 @@ P = ParamSpec("P")
 ANYONE: tuple[Role, ...] = ()
 """The roles of a route that needs no key."""
 PRODUCERS: tuple[Role, ...] = ("producer", "admin")
+READERS: tuple[Role, ...] = ("viewer", "analyst", "admin")
+"""The roles that may open the console. A route that changes anything must not have these."""
 ANALYSTS: tuple[Role, ...] = ("analyst", "admin")
 ADMINS: tuple[Role, ...] = ("admin",)
-KEY_HOLDERS: tuple[Role, ...] = ("producer", "analyst", "admin")
+LABELLERS: tuple[Role, ...] = ("producer", "analyst", "admin")
+KEY_HOLDERS: tuple[Role, ...] = ("producer", *READERS)
 _THREADS = 3
 _MAX_JOBS, _MAX_JOBS_PER_KEY = 64, 16
 
@@ -100,6 +103,11 @@ class RequestContext:
         """The caller, on a route that needs a key."""
         assert self.caller, "only a route for anyone has no caller"
         return self.caller
+
+    @property
+    def may_change(self) -> bool:
+        """Whether the caller may change anything in the console, or propose to."""
+        return self.caller is not None and self.caller.role in ANALYSTS
 
     @property
     def project(self) -> Project:

@@ -14,7 +14,7 @@ from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptake, Uptakes
 from riskstream.web.http.context import (
     ADMINS,
-    ANALYSTS,
+    READERS,
     MenuEntry,
     RequestContext,
     Route,
@@ -28,7 +28,7 @@ _MAX_REMARK_LENGTH = 300
 
 def routes(_server: ServerContext) -> list[Route]:
     return [
-        Route("GET", link("changes"), lambda ctx: _show(ctx, Feedback()), ANALYSTS, _MENU),
+        Route("GET", link("changes"), lambda ctx: _show(ctx, Feedback()), READERS, _MENU),
         Route("POST", link("changes"), _settle, ADMINS),
     ]
 

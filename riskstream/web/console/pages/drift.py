@@ -14,7 +14,13 @@ from riskstream.models.lifecycle.status import why_unknown
 from riskstream.streams.reader import TopicReader
 from riskstream.web.console.charts.histogram import histogram_chart
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.http.context import (
+    READERS,
+    MenuEntry,
+    RequestContext,
+    Route,
+    ServerContext,
+)
 
 _MENU = MenuEntry("Drift", "M2 19c5 0 4-13 8-13s3 13 8 13M8 19c4 0 4-9 7-9s3 9 7 9")
 _ALERTS_SHOWN = 12
@@ -65,7 +71,7 @@ def routes(server: ServerContext) -> list[Route]:
             past=own[:_ALERTS_SHOWN],
         )
 
-    return [Route("GET", link("drift"), show, ANALYSTS, _MENU)]
+    return [Route("GET", link("drift"), show, READERS, _MENU)]
 
 
 def _read_alerts(server: ServerContext) -> list[DriftAlert]:

@@ -14,7 +14,7 @@ from riskstream.web.console.render import link, page, redirect
 from riskstream.web.governance.edits import StaleError
 from riskstream.web.http.context import (
     ADMINS,
-    ANALYSTS,
+    READERS,
     MenuEntry,
     RequestContext,
     Route,
@@ -28,7 +28,7 @@ _EXPERIMENTS_SHOWN = 30
 
 def routes(_server: ServerContext) -> list[Route]:
     return [
-        Route("GET", link("experiments"), lambda ctx: _show(ctx, Feedback()), ANALYSTS, _MENU),
+        Route("GET", link("experiments"), lambda ctx: _show(ctx, Feedback()), READERS, _MENU),
         Route("POST", link("experiments"), _end, ADMINS),
     ]
 

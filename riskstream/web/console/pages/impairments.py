@@ -3,11 +3,11 @@
 from aiohttp import web
 
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
 
 
 def routes(_server: ServerContext) -> list[Route]:
-    return [Route("GET", link("impairments"), _show, ANALYSTS)]
+    return [Route("GET", link("impairments"), _show, READERS)]
 
 
 async def _show(ctx: RequestContext) -> web.Response:

@@ -15,7 +15,7 @@ from riskstream.web.console.render import link, page, redirect
 from riskstream.web.governance.edits import EntryEdit, ListEdit
 from riskstream.web.governance.list_edits import ListMembers, plan_list_edit
 from riskstream.web.governance.project_files import ProjectFiles
-from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 _MEMBERS_SHOWN = 200
@@ -24,9 +24,9 @@ _TEXT_FIELDS = ("add", "remove", "find")
 
 def routes(_server: ServerContext) -> list[Route]:
     return [
-        Route("GET", link("lists"), _show_all, ANALYSTS),
-        Route("GET", link("lists", "edit"), _edit, ANALYSTS),
-        Route("POST", link("lists", "edit"), _edit, ANALYSTS),
+        Route("GET", link("lists"), _show_all, READERS),
+        Route("GET", link("lists", "edit"), _edit, READERS),
+        Route("POST", link("lists", "edit"), _edit, READERS),
     ]
 
 
@@ -64,6 +64,7 @@ async def _edit(ctx: RequestContext) -> web.Response:
             values = filter(None, map(str.strip, form.get("find", "").splitlines()))
             found = [(members.hidden(value), members.matches(value)) for value in values]
         elif ctx.request.method == "POST":
+            forms.require_analyst(ctx)
             edit = await ctx.offload(
                 plan_list_edit,
                 files,

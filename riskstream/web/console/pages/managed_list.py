@@ -14,12 +14,12 @@ from riskstream.web.governance.edits import EntryEdit, StaleError
 from riskstream.web.governance.entry_edits import absent_keys, echoed, look_up, plan_entry_edit
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptakes
-from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 
 def routes(_server: ServerContext) -> list[Route]:
-    return [Route(method, link("lists", "entries"), _show, ANALYSTS) for method in ("GET", "POST")]
+    return [Route(method, link("lists", "entries"), _show, READERS) for method in ("GET", "POST")]
 
 
 def path_of(name: str) -> str:
@@ -36,6 +36,7 @@ async def _show(ctx: RequestContext) -> web.Response:
         if form.get("action") == "find":
             found = await ctx.offload(look_up, project, name, form.get("find", ""))
         elif ctx.request.method == "POST":
+            forms.require_analyst(ctx)
             edit = await ctx.run_on(ctx.server.list_thread, lambda: _plan(project, name, form))
             return await forms.submit(ctx, edit, path_of(name))
     except RiskstreamError as error:

@@ -23,7 +23,13 @@ from riskstream.decisions.monitoring.tallies import (
 from riskstream.models.lifecycle.status import DriftStatus, why_unknown
 from riskstream.web.console.charts import trends
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.http.context import (
+    READERS,
+    MenuEntry,
+    RequestContext,
+    Route,
+    ServerContext,
+)
 
 _MENU = MenuEntry("Overview", "M3 12h4l3-8 4 16 3-8h4")
 _TIMEOUT_S = 2
@@ -81,7 +87,7 @@ def routes(server: ServerContext) -> list[Route]:
         models = {stage: model for name, model, stage in MODELS if name == flow.name}
         return await ctx.offload(_render, ctx, flow, stats, models)
 
-    return [Route("GET", link(), show, ANALYSTS, _MENU)]
+    return [Route("GET", link(), show, READERS, _MENU)]
 
 
 async def _read(server: ServerContext, tallies: TallyReader) -> _LiveStats:

@@ -20,7 +20,13 @@ from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page
 from riskstream.web.console.report_job import ReportRequest
 from riskstream.web.governance.draft_backtest import DraftBacktester
-from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.http.context import (
+    READERS,
+    MenuEntry,
+    RequestContext,
+    Route,
+    ServerContext,
+)
 from riskstream.web.http.problems import RefusedError
 
 _MENU = MenuEntry("Reports", "M4 20h16M7 16v-5M12 16V5M17 16V9")
@@ -65,8 +71,8 @@ def routes(server: ServerContext) -> list[Route]:
     reporter = _Reporter(server)
     server.repeat("report cache", partial(asyncio.to_thread, reporter.drop_erased_events), 60)
     return [
-        Route("GET", link("reports"), partial(_show, reporter), ANALYSTS, _MENU),
-        Route("GET", link("reports", "periods.csv"), partial(_download, reporter), ANALYSTS),
+        Route("GET", link("reports"), partial(_show, reporter), READERS, _MENU),
+        Route("GET", link("reports", "periods.csv"), partial(_download, reporter), READERS),
     ]
 
 

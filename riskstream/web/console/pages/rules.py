@@ -17,7 +17,14 @@ from riskstream.web.governance.edits import RuleEdit, RuleText
 from riskstream.web.governance.project_files import ProjectFiles, is_writable
 from riskstream.web.governance.rule_edits import TRIAL, Action, plan_rule_edit, rules_of, trial_of
 from riskstream.web.governance.rule_hits import RuleStats, recent_hits
-from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.http.context import (
+    ANALYSTS,
+    READERS,
+    MenuEntry,
+    RequestContext,
+    Route,
+    ServerContext,
+)
 from riskstream.web.http.problems import RefusedError
 
 _ICON = "M4 7h9m4 0h3M4 17h3m4 0h9M13 4.5v5h4v-5zM7 14.5v5h4v-5z"
@@ -33,8 +40,8 @@ _ACTIONS: dict[str, Action] = {
 
 def routes(_server: ServerContext) -> list[Route]:
     return [
-        Route("GET", link("rules"), _show_all, ANALYSTS, _MENU),
-        Route("GET", link("rules", "edit"), _open, ANALYSTS),
+        Route("GET", link("rules"), _show_all, READERS, _MENU),
+        Route("GET", link("rules", "edit"), _open, READERS),
         Route("POST", link("rules", "edit"), _change, ANALYSTS),
     ]
 

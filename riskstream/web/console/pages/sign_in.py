@@ -6,7 +6,7 @@ from aiohttp import web
 
 from riskstream.web.console.render import CONSOLE, SESSION_COOKIE, STATIC, link, page, redirect
 from riskstream.web.http.authentication import SESSION_S
-from riskstream.web.http.context import ANALYSTS, ANYONE, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANYONE, READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
@@ -29,8 +29,8 @@ def routes(_server: ServerContext) -> list[Route]:
         Route("GET", f"{CONSOLE}/", _to_console, ANYONE),
         Route("GET", link("sign-in"), _ask_for_key, ANYONE),
         Route("POST", link("sign-in"), _sign_in, ANYONE),
-        Route("POST", link("sign-out"), _sign_out, ANALYSTS),
-        Route("GET", link("static") + "/{name}", static, ANALYSTS),
+        Route("POST", link("sign-out"), _sign_out, READERS),
+        Route("GET", link("static") + "/{name}", static, READERS),
     ]
 
 
@@ -50,8 +50,10 @@ async def _sign_in(ctx: RequestContext) -> web.Response:
     if not (key := await auth.by_key(ctx.form.get("key", "").strip())):
         problem = "This key is not known, or has been revoked."
         return page(ctx, "sign_in.html", 401, wanted=wanted, problem=problem)
-    if key.role not in ANALYSTS:
-        problem = "This is a producer's key. The console needs an analyst's or an admin's."
+    if key.role not in READERS:
+        problem = (
+            "This is a producer's key. The console needs a viewer's, an analyst's or an admin's."
+        )
         return page(ctx, "sign_in.html", 403, wanted=wanted, problem=problem)
     response = redirect(wanted)
     response.set_cookie(

@@ -20,14 +20,14 @@ from riskstream.web.governance.table_edits import (
     table_text,
     typed_rows,
 )
-from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANALYSTS, READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 
 
 def routes(_server: ServerContext) -> list[Route]:
     return [
-        Route("GET", link("tables"), _show_all, ANALYSTS),
-        Route("GET", link("tables", "edit"), _edit, ANALYSTS),
+        Route("GET", link("tables"), _show_all, READERS),
+        Route("GET", link("tables", "edit"), _edit, READERS),
         Route("POST", link("tables", "edit"), _edit, ANALYSTS),
     ]
 
