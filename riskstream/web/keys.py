@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+import unicodedata
 from hashlib import sha256
 from string import ascii_lowercase
 from typing import Literal
@@ -52,6 +53,15 @@ class ApiKey(Struct, frozen=True, kw_only=True):
 def key_id_of(text: str) -> str | None:
     """The id inside a key's text, or None if the text cannot be a key."""
     return found[1] if (found := _KEY.fullmatch(text)) else None
+
+
+def is_same_person(name: str, other: str) -> bool:
+    """Whether two recorded names are one person's: case, spacing and Unicode form do not count."""
+    return _folded(name) == _folded(other)
+
+
+def _folded(name: str) -> list[str]:
+    return unicodedata.normalize("NFKC", name).casefold().split()
 
 
 class KeyStore:

@@ -27,13 +27,16 @@ from riskstream.web.governance.entry_edits import (
 )
 from riskstream.web.governance.list_views import EntryPage
 from riskstream.web.http.bodies import read_body
-from riskstream.web.http.context import ADMINS, READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANALYSTS, READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import Role
 
 _MAX_BYTES = 2 << 20
 Values = Annotated[list[str], Meta(min_length=1, max_length=MAX_VALUES)]
 Note = Annotated[str, Meta(max_length=MAX_NOTE)]
+Propose = Annotated[
+    bool, Meta(description="Whether it waits for an admin's approval. An analyst's key needs this.")
+]
 
 
 class ListAdd(Struct, forbid_unknown_fields=True):
@@ -44,6 +47,7 @@ class ListAdd(Struct, forbid_unknown_fields=True):
         default=None, name="for"
     )
     note: Note = ""
+    propose: Propose = False
 
 
 class ListRemove(Struct, forbid_unknown_fields=True):
@@ -51,6 +55,7 @@ class ListRemove(Struct, forbid_unknown_fields=True):
 
     values: Values
     note: Note = ""
+    propose: Propose = False
 
 
 class ListQuery(Struct, forbid_unknown_fields=True):
@@ -76,7 +81,11 @@ class ListChanged(Struct):
 
 
 async def _change(ctx: RequestContext, name: str, body: ListAdd | ListRemove) -> ListChanged:
-    project = ctx.project
+    project, approvals = ctx.project, ctx.server.approvals
+    # A program that does not ask to propose could take a 202 for a blocked card.
+    if ctx.key.role != "admin" and not body.propose:
+        problem = 'this needs the role admin; to propose the change, send "propose": true'
+        raise RefusedError(403, "wrong_role", problem)
 
     def change() -> ListChanged:
         if isinstance(body, ListAdd):
@@ -84,13 +93,16 @@ async def _change(ctx: RequestContext, name: str, body: ListAdd | ListRemove) ->
         else:
             edit = plan_entry_edit(project, name, "remove", body.values, body.note)
         absent = absent_keys(project, edit) if edit.action == "remove" else []
-        entry = ctx.server.approvals.submit(edit, ctx.key)
+        entry = (
+            approvals.propose(edit, ctx.key) if body.propose else approvals.submit(edit, ctx.key)
+        )
         keys = [own.key for own in edit.entries]
         is_waiting = entry.step == "proposed"
         return ListChanged("proposed" if is_waiting else "applied", entry.number, keys, absent)
 
+    threads = ctx.server.threads if body.propose else ctx.server.list_thread
     try:
-        return await ctx.run_on(ctx.server.list_thread, change)
+        return await ctx.run_on(threads, change)
     except StaleError as error:
         raise RefusedError(409, "not_listed", str(error), "values") from None
 
@@ -114,8 +126,8 @@ class ListOperation(NamedTuple):
 
 
 OPERATIONS = {
-    "add": ListOperation("Add entries", ADMINS, ListAdd, ListChanged, _change),
-    "remove": ListOperation("Remove entries", ADMINS, ListRemove, ListChanged, _change),
+    "add": ListOperation("Add entries", ANALYSTS, ListAdd, ListChanged, _change),
+    "remove": ListOperation("Remove entries", ANALYSTS, ListRemove, ListChanged, _change),
     "lookup": ListOperation("Look a value up", READERS, ListQuery, ValueLookup, _look_up),
     "entries": ListOperation("Read a page of entries", READERS, ListPaging, EntryPage, _page),
 }

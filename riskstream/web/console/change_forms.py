@@ -91,13 +91,15 @@ async def warnings_of(ctx: RequestContext, project: Project) -> list[FlowWarning
 
 
 async def submit(ctx: RequestContext, edit: Edit, then: str) -> web.Response:
-    """Applies the edit and redirects to `then`, or proposes it if it needs a second admin."""
+    """Applies the edit and redirects to `then`, or proposes it if it needs an approval."""
     server = ctx.server
     stamp = None if isinstance(edit, SavedTest) else ctx.form.get("stamp", "")
-    threads = server.list_thread if isinstance(edit, EntryEdit) else server.threads
+    is_admin = ctx.key.role == "admin"
+    threads = server.list_thread if is_admin and isinstance(edit, EntryEdit) else server.threads
     entry = await ctx.run_on(threads, partial(server.approvals.submit, edit, ctx.key, stamp))
     if entry.step == "proposed":
-        return redirect(link("changes"), f"{edit.summary}: it waits for another admin's approval.")
+        whose = "another admin's" if is_admin else "an admin's"
+        return redirect(link("changes"), f"{edit.summary}: it waits for {whose} approval.")
     return after_saving(ctx, edit, then)
 
 
@@ -106,6 +108,9 @@ def after_saving(ctx: RequestContext, edit: Edit, then: str) -> web.Response:
 
     If a process is refusing the project file, it leads to the changes page, which says why.
     """
+    if isinstance(edit, ModelMove) and edit.experiment:
+        note = f"{edit.experiment} is ended. Workers and servers follow within seconds."
+        return redirect(then, note)
     running = (own.project for own in ctx.server.flows.processes.running() if own.project)
     if not isinstance(edit, ModelMove | EntryEdit) and any(own.refusal for own in running):
         return redirect(link("changes"))

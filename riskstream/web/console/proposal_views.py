@@ -1,4 +1,4 @@
-"""What a second admin sees of a waiting proposal: all that its author could see."""
+"""What an admin sees of a waiting proposal: all that its author could see."""
 
 import time
 from contextlib import suppress
@@ -57,7 +57,7 @@ async def _view(ctx: RequestContext, entry: ChangeEntry) -> ProposalView:
             await _add_warnings(ctx, view, draft)
         if isinstance(edit, RuleEdit):
             await _add_shadow_hits(ctx, view, edit)
-        elif isinstance(edit, ModelMove):
+        elif isinstance(edit, ModelMove) and edit.action == "promote":
             await _add_trial(ctx, view, edit)
     except RiskstreamError as error:
         view.cautions.append(f"Its figures cannot be read: {scrub(str(error))}.")

@@ -1,4 +1,4 @@
-"""The one way to make a change: who may, whether it waits for a second admin, and its record."""
+"""The one way to make a change: who may, whether it waits for an approval, and its record."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -27,7 +27,10 @@ from riskstream.web.governance.project_files import FileDraft, ProjectFiles, rea
 from riskstream.web.governance.rule_edits import draft_rules
 from riskstream.web.governance.saved_tests import draft_test
 from riskstream.web.governance.table_edits import draft_table
-from riskstream.web.keys import ApiKey
+from riskstream.web.keys import ApiKey, is_same_person
+
+_MAX_WAITING = 50
+"""So many of one analyst's proposals may wait at a time."""
 
 
 def draft_of(files: ProjectFiles, edit: FileEdit) -> FileDraft:
@@ -40,8 +43,8 @@ def draft_of(files: ProjectFiles, edit: FileEdit) -> FileDraft:
 
 
 def is_author(proposal: ChangeEntry, key: ApiKey) -> bool:
-    """Whether the key is the proposer's. Names are compared without regard to case or spacing."""
-    return proposal.by.casefold().split() == key.name.casefold().split()
+    """Whether the key is the proposer's, or another of the same person's."""
+    return proposal.key_id == key.id or is_same_person(proposal.by, key.name)
 
 
 class Approvals:
@@ -53,31 +56,33 @@ class Approvals:
         self.log = ChangeLog(running())
 
     def submit(self, edit: Edit, key: ApiKey, stamp: str | None = "") -> ChangeEntry:
-        """Applies an edit, or proposes it if a second admin must approve.
+        """Applies an edit, or proposes it if it needs an admin's approval.
 
         `stamp` is that of the files when the person saw them, or None if that does not matter.
         """
         if key.role not in ("analyst", "admin"):
             raise ForbiddenError("only an analyst or an admin can make or propose a change")
+        if key.role == "analyst":
+            self.log.waiting()  # A long log is read before the lock, for which admins would wait.
         with self.log.lock():
             draft = self.check(edit, stamp)
-            is_live = draft is None or draft.is_live
-            if is_live and key.role != "admin":
-                raise ForbiddenError("only an admin can change what is live")
-            # A rollback never waits: it ends an incident, and goes back to what has been in use.
-            is_rollback = isinstance(edit, ModelMove) and edit.action == "roll_back"
-            if is_live and not is_rollback and self._needs_second_admin(draft):
-                if same := next((e for e in self.log.waiting() if e.edit == edit), None):
-                    if isinstance(edit, EntryEdit):  # A program may send its request again.
-                        return same
-                    raise StaleError(f"this change is already waiting, as proposal {same.number}")
-                return self.log.append("proposed", key, edit)
+            if self._needs_approval(edit, draft, key):
+                return self._propose(edit, key)
             return self._apply(edit, draft, key, None)
 
-    def approve(self, number: int, key: ApiKey) -> ChangeEntry:
-        """Applies a waiting proposal on behalf of a second admin."""
+    def propose(self, edit: EntryEdit, key: ApiKey) -> ChangeEntry:
+        """Proposes an edit of a managed list, even if the caller could have applied it."""
+        self.log.waiting()
         with self.log.lock():
-            proposal = self._waiting(number, key)
+            self.check(edit)
+            return self._propose(edit, key)
+
+    def approve(self, number: int, key: ApiKey) -> ChangeEntry:
+        """Applies a waiting proposal on behalf of an admin who is not its author."""
+        if key.role != "admin":
+            raise ForbiddenError("only an admin can approve a proposal")
+        with self.log.lock():
+            proposal = self._waiting(number)
             if is_author(proposal, key):
                 raise ForbiddenError("a proposal needs the approval of an admin of another name")
             return self._apply(proposal.edit, self.check(proposal.edit), key, proposal)
@@ -85,8 +90,11 @@ class Approvals:
     def close(self, number: int, key: ApiKey, remark: str) -> ChangeEntry:
         """Ends a proposal unapplied: its author withdraws it, and any other admin rejects it."""
         with self.log.lock():
-            proposal = self._waiting(number, key)
-            step: Step = "withdrawn" if is_author(proposal, key) else "rejected"
+            proposal = self._waiting(number)
+            is_own = is_author(proposal, key)
+            if not is_own and key.role != "admin":
+                raise ForbiddenError("only an admin can reject somebody else's proposal")
+            step: Step = "withdrawn" if is_own else "rejected"
             return self.log.append(step, key, proposal.edit, number, remark)
 
     def check(self, edit: Edit, stamp: str | None = None) -> FileDraft | None:
@@ -98,6 +106,28 @@ class Approvals:
             check_entries(self._running(), edit)
             return None
         return self._draft(edit, stamp)
+
+    def _needs_approval(self, edit: Edit, draft: FileDraft | None, key: ApiKey) -> bool:
+        if draft and not draft.is_live:
+            return False
+        if key.role != "admin":
+            return True
+        # An admin's rollback never waits: it ends an incident, and goes back to what was in use.
+        is_rollback = isinstance(edit, ModelMove) and edit.action == "roll_back"
+        return not is_rollback and self._needs_second_admin(draft)
+
+    def _propose(self, edit: Edit, key: ApiKey) -> ChangeEntry:
+        waiting = self.log.waiting()
+        if same := next((entry for entry in waiting if entry.edit == edit), None):
+            if isinstance(edit, EntryEdit):  # A program may send its request again.
+                return same
+            raise StaleError(f"this change is already waiting, as proposal {same.number}")
+        if key.role != "admin" and sum(is_author(own, key) for own in waiting) >= _MAX_WAITING:
+            raise InputError(
+                f"{_MAX_WAITING} of your proposals are waiting; have an admin settle some, "
+                "or withdraw some"
+            )
+        return self.log.append("proposed", key, edit)
 
     def _needs_second_admin(self, draft: FileDraft | None) -> bool:
         """Whether the running project asks for one, or its file, which may not be taken up yet."""
@@ -113,9 +143,7 @@ class Approvals:
         ):  # No process takes up such a file, and it must not keep a card unblocked.
             return False
 
-    def _waiting(self, number: int, key: ApiKey) -> ChangeEntry:
-        if key.role != "admin":
-            raise ForbiddenError("only an admin can settle a proposal")
+    def _waiting(self, number: int) -> ChangeEntry:
         if not (found := next((e for e in self.log.waiting() if e.number == number), None)):
             raise StaleError(f"proposal {number} is not waiting for approval")
         return found

@@ -6,7 +6,15 @@ from functools import cache, partial
 
 from riskstream.core.times import SECOND, parse_moment
 from riskstream.web.governance.change_log import ChangeEntry
-from riskstream.web.governance.edits import EntryEdit, ListEdit, RuleEdit, SavedTest, TableEdit
+from riskstream.web.governance.edits import (
+    Edit,
+    EntryEdit,
+    ListEdit,
+    ModelMove,
+    RuleEdit,
+    SavedTest,
+    TableEdit,
+)
 from riskstream.web.governance.entry_edits import is_in_force
 from riskstream.web.governance.list_edits import ListMembers
 from riskstream.web.governance.model_moves import deciding_text, rollout_of
@@ -61,4 +69,10 @@ def uptake_of_changes(
         stands = deciding_text(edit.flow, rollout) == edit.after
         return uptakes.of_models(edit.flow, rollout) if stands else REPLACED
 
-    return {e.number: uptake_of(e) for e in entries if e.step in ("applied", "approved")}
+    made = (entry for entry in entries if entry.step in ("applied", "approved"))
+    return {entry.number: uptake_of(entry) for entry in made if not _ends_experiment(entry.edit)}
+
+
+def _ends_experiment(edit: Edit) -> bool:
+    """Such a change has no uptake, as heartbeats do not say which experiment a process runs."""
+    return isinstance(edit, ModelMove) and bool(edit.experiment)

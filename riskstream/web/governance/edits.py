@@ -128,7 +128,11 @@ class SavedTest(Struct, frozen=True, tag="test"):
 
 
 class ModelMove(Struct, frozen=True, tag="model"):
-    """A promotion or a rollback of a flow's models."""
+    """A promotion or a rollback of a flow's models, or the end of its experiment.
+
+    An ending is stored as a rollback with no `base`. A release that knows no `experiment` can then
+    still read the log, and finds the move stale.
+    """
 
     flow: str
     summary: str
@@ -137,6 +141,9 @@ class ModelMove(Struct, frozen=True, tag="model"):
     """The `rollout_token` of the state that the move was planned against."""
     before: str
     after: str
+    experiment: str = ""
+    reason: str = ""
+    """Why the experiment is ended."""
 
 
 FileEdit = RuleEdit | ListEdit | TableEdit | SavedTest

@@ -1,11 +1,13 @@
-"""The two changes to a rollout that the console offers: promotion and rollback."""
+"""The moves that the console offers: promotion, rollback and ending an experiment."""
 
 from typing import Literal
 
 from riskstream.core.errors import InputError
+from riskstream.core.privacy import mask_long_numbers, scrub
 from riskstream.core.project.model import Project
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
+from riskstream.models.experiments.catalog import MOST_REASON, ExperimentCatalog
 from riskstream.models.lifecycle import promotion
 from riskstream.web.governance.edits import ModelMove, StaleError
 
@@ -36,6 +38,14 @@ def possible_moves(flow: str, rollout: RolloutState) -> dict[str, ModelMove]:
     return moves
 
 
+def plan_ending(flow: str, experiment: str, reason: str) -> ModelMove:
+    if len(reason) > MOST_REASON:
+        raise InputError(f"the reason may have up to {MOST_REASON:,} characters")
+    words = mask_long_numbers(scrub(" ".join(reason.split())))
+    summary = f"End the experiment {experiment}"
+    return ModelMove(flow, summary, "roll_back", "", "running", "ended", experiment, words)
+
+
 def deciding_text(flow: str, rollout: RolloutState) -> str:
     """The models that decide, in the words of a move's `after`."""
     text = f"champion {flow}/{rollout.champion}"
@@ -49,8 +59,14 @@ def rollout_of(project: Project, flow: str) -> RolloutState:
 
 
 def check_move(project: Project, move: ModelMove) -> None:
-    """Raises if the rollout has changed since the move was planned."""
-    if promotion.rollout_token(rollout_of(project, move.flow)) != move.base:
+    """Raises if the rollout, or the experiment, has changed since the move was planned."""
+    if move.experiment:
+        catalog = ExperimentCatalog(project, project.flow(move.flow))
+        if move.experiment != catalog.present:
+            raise StaleError("that experiment is no longer in the project file")
+        if ending := catalog.store.ending(move.experiment):
+            raise StaleError(f"{move.experiment} has been ended already, by {ending.by}")
+    elif promotion.rollout_token(rollout_of(project, move.flow)) != move.base:
         raise StaleError(f"the rollout of {move.flow} has changed since")
 
 
@@ -59,7 +75,9 @@ def make_move(project: Project, move: ModelMove, by: str) -> list[int]:
     flow = project.flow(move.flow)
     journal = ModelRegistry(project, flow).journal
     sequence = journal.state().sequence
-    if move.action == "roll_back":
+    if move.experiment:
+        ExperimentCatalog(project, flow).end(move.experiment, by, move.reason)
+    elif move.action == "roll_back":
         promotion.roll_back(project, flow, by, move.base)
     elif not promotion.promote(project, flow, None, None, None, False, by, move.base):
         refusals = (e.summary for e in journal.events(sequence) if e.kind == "refused")

@@ -182,8 +182,8 @@ def test_a_worker_ends_a_harmful_experiment_unaided_and_an_admin_ends_the_next(t
             deployment.configure(PROJECT.replace("strict", "second"))
             deployment.wait(lambda: "experiment" in api.decide(payment(next(numbers))).json())
             page.reload()
-            analyst = deployment.key("analyst")
-            refused = api.post("/console/experiments", key=analyst, data={"name": "second"})
+            viewer = deployment.key("viewer")
+            refused = api.post("/console/experiments", key=viewer, data={"name": "second"})
             assert refused.status_code == 403
             page.get_by_label("Reason").fill("<b>Enough")
             page.get_by_role("button", name="End").click()

@@ -144,8 +144,11 @@ def test_a_model_is_approved_and_rolled_back_and_an_old_page_changes_nothing(bro
     with signed_in(browser, api, keys["admin-1"]) as page:
         page.goto(api.url + "/console/models")
         form = {"action": "promote", "seen": hidden(api, "/console/models", "seen")}
-        assert api.post("/console/models", key=keys["analyst-1"], data=form).status_code == 403
-        press(page, "Approve as canary")
+        assert api.post("/console/models", key=keys["analyst-1"], data=form).status_code == 303
+        assert site.state.challenger.stage == "shadow"
+        page.get_by_role("link", name="Changes").click()
+        press(page, "Approve")
+        page.goto(api.url + "/console/models")
         assert api.post("/console/models", data=form).status_code == 409
         assert site.state.challenger.stage == "canary"
         press(page, "Approve as champion")
@@ -176,8 +179,12 @@ def test_a_card_put_on_a_list_is_blocked_and_its_number_is_kept_nowhere(api, key
     assert not any(re.search("4111 ?1111", text) for text in texts)
 
 
-def test_an_analyst_can_make_nothing_live(api, keys):
+def test_an_analyst_can_only_propose_what_would_be_live(api, keys):
     key = keys["analyst-1"]
+
+    def send_change(form):
+        return api.post("/console/changes", key=key, data=form)
+
     rule = {"name": "mine", "when": "amount > 3", "then": "review"}
     assert send(api, EDIT, key, action="shadow", mode="live", **rule).status_code == 303
     assert load_project(api.deployment.folder).flow("transactions").rules[-1].shadow
@@ -189,7 +196,10 @@ def test_an_analyst_can_make_nothing_live(api, keys):
         (EDIT + "?name=blocked", {"action": "remove"}),
         (LIST, {"action": "activate", "add": "c9"}),
     ]:
-        assert send(api, path, key, **form).status_code == 403, (path, form)
+        assert send(api, path, key, **form).headers["Location"] == "/console/changes", (path, form)
+        own = {"number": hidden(api, "/console/changes", "number")}
+        answers = [send_change(own | {"action": action}) for action in ("approve", "close")]
+        assert [answer.status_code for answer in answers] == [403, 303]
     assert text_of(api) == before
     assert send(api, EDIT + "?name=mine", key, action="remove").status_code == 303
 

@@ -49,7 +49,7 @@ def test_a_card_is_blocked_while_the_project_file_is_read_only_and_broken(projec
     approvals, admin = Approvals(lambda: project), key_of(project, "ana")
     edit = plan_entry_edit(project, "cards", "add", [CARD], "stolen", "24h")
     with pytest.raises(ForbiddenError):
-        approvals.submit(edit, key_of(project, "bo", "analyst"))
+        approvals.submit(edit, key_of(project, "bo", "viewer"))
     (project.folder / "riskstream.yaml").write_text("second_approver: [")
     monkeypatch.setattr(os, "access", lambda *_: False)
     entry = approvals.submit(edit, admin)

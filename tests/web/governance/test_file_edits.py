@@ -190,7 +190,7 @@ def test_a_refused_change_leaves_the_file_and_the_log_alone(tmp_path, monkeypatc
     files = open_folder(tmp_path)
     approvals, edit, admin = Approvals(lambda: files.project), activating(files), key_of(files)
     with pytest.raises(ForbiddenError):
-        approvals.submit(edit, key_of(files, "analyst"), files.stamp())
+        approvals.submit(edit, key_of(files, "viewer"), files.stamp())
     files.file.write_text(files.text + "\n# By hand\n")
     with pytest.raises(StaleError):
         approvals.submit(edit, admin, files.stamp())

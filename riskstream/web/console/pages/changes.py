@@ -1,4 +1,4 @@
-"""The changes page: who changed what, and the proposals that wait for a second admin."""
+"""The changes page: who changed what, and the proposals that wait for an admin."""
 
 from aiohttp import web
 
@@ -13,7 +13,7 @@ from riskstream.web.governance.history import TOPICS, ChangeRecord, history
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptake, Uptakes
 from riskstream.web.http.context import (
-    ADMINS,
+    ANALYSTS,
     READERS,
     MenuEntry,
     RequestContext,
@@ -29,7 +29,7 @@ _MAX_REMARK_LENGTH = 300
 def routes(_server: ServerContext) -> list[Route]:
     return [
         Route("GET", link("changes"), lambda ctx: _show(ctx, Feedback()), READERS, _MENU),
-        Route("POST", link("changes"), _settle, ADMINS),
+        Route("POST", link("changes"), _settle, ANALYSTS),
     ]
 
 

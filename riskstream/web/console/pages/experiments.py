@@ -8,12 +8,13 @@ from aiohttp import web
 from riskstream.core.errors import RiskstreamError
 from riskstream.models.experiments.catalog import MOST_REASON, ExperimentCatalog, ExperimentReport
 from riskstream.models.experiments.wording import interval_text, value_text
-from riskstream.web.console.change_forms import Feedback
+from riskstream.web.console.change_forms import Feedback, submit
 from riskstream.web.console.charts.intervals import interval_plot
-from riskstream.web.console.render import link, page, redirect
+from riskstream.web.console.render import link, page
 from riskstream.web.governance.edits import StaleError
+from riskstream.web.governance.model_moves import plan_ending
 from riskstream.web.http.context import (
-    ADMINS,
+    ANALYSTS,
     READERS,
     MenuEntry,
     RequestContext,
@@ -29,7 +30,7 @@ _EXPERIMENTS_SHOWN = 30
 def routes(_server: ServerContext) -> list[Route]:
     return [
         Route("GET", link("experiments"), lambda ctx: _show(ctx, Feedback()), READERS, _MENU),
-        Route("POST", link("experiments"), _end, ADMINS),
+        Route("POST", link("experiments"), _end, ANALYSTS),
     ]
 
 
@@ -52,16 +53,15 @@ async def _show(ctx: RequestContext, feedback: Feedback) -> web.Response:
 
 
 async def _end(ctx: RequestContext) -> web.Response:
-    """Ends the experiment that the page showed. Like a rollback, it needs no second admin."""
-    catalog, name = ExperimentCatalog(ctx.project, ctx.flow), ctx.form.get("name", "")
+    """Ends the experiment that the page showed. Like a rollback, it needs only one admin."""
+    flow, name = ctx.flow, ctx.form.get("name", "")
     try:
-        if name != catalog.present:
+        if not flow.experiment or name != flow.experiment.name:
             raise StaleError("that experiment is no longer in the project file")
-        ending = await ctx.offload(catalog.end, name, ctx.key.name, ctx.form.get("reason", ""))
+        move = plan_ending(flow.name, name, ctx.form.get("reason", ""))
+        return await submit(ctx, move, link("experiments", flow=flow.name))
     except RiskstreamError as error:
         return await _show(ctx, Feedback.of(error))
-    note = f"{name} is ended, by {ending.by}. Workers and servers follow within seconds."
-    return redirect(link("experiments", flow=ctx.flow.name), note)
 
 
 def _read(

@@ -17,7 +17,7 @@ from riskstream.web.governance.edits import SavedTest
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.saved_tests import plan_test
 from riskstream.web.http.context import (
-    ADMINS,
+    ANALYSTS,
     READERS,
     RequestContext,
     Route,
@@ -30,7 +30,7 @@ _FRACTION = re.compile(r"(-?\d{1,7}\.\d{4})\d+")
 def routes(_server: ServerContext) -> list[Route]:
     return [
         Route("GET", link("tests"), lambda ctx: _show(ctx, forms.Feedback(), None), READERS),
-        Route("POST", link("tests"), _save, ADMINS),
+        Route("POST", link("tests"), _save, ANALYSTS),
     ]
 
 

@@ -46,6 +46,7 @@ async def _show(ctx: RequestContext) -> web.Response:
     }
     texts |= {k: without_long_numbers(project, form.get(k, "")) for k in ("note", "for")}
     uptakes = await ctx.offload(Uptakes, flows.processes, project, flows.watcher)
+    acts_alone = ctx.key.role == "admin" and not project.console.second_approver
     return page(
         ctx,
         "managed_list.html",
@@ -56,8 +57,8 @@ async def _show(ctx: RequestContext) -> web.Response:
         found=found,
         is_lookup=form.get("action") == "find",
         feedback=feedback,
-        # Finding proposals takes one reading of the whole change log.
-        waiting=await forms.waiting(ctx, EntryEdit) if project.console.second_approver else [],
+        # Finding proposals takes one reading of the whole change log, which must not delay a block.
+        waiting=[] if acts_alone else await forms.waiting(ctx, EntryEdit),
         max_note=MAX_NOTE,
     )
 

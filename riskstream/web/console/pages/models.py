@@ -20,7 +20,7 @@ from riskstream.web.console.render import link, page
 from riskstream.web.governance.edits import ModelMove
 from riskstream.web.governance.model_moves import possible_moves, rollout_of
 from riskstream.web.http.context import (
-    ADMINS,
+    ANALYSTS,
     READERS,
     MenuEntry,
     RequestContext,
@@ -56,7 +56,7 @@ class _VersionView:
 def routes(_server: ServerContext) -> list[Route]:
     return [
         Route("GET", link("models"), lambda ctx: _show_all(ctx, Feedback()), READERS, _MENU),
-        Route("POST", link("models"), _move, ADMINS),
+        Route("POST", link("models"), _move, ANALYSTS),
         Route("GET", link("models", "version"), _show_version, READERS),
     ]
 
