@@ -96,6 +96,7 @@ nav:
           - guides/console.md
           - guides/reviews.md
           - guides/reports.md
+          - guides/webhooks.md
           - guides/changes.md
   - Operate:
       - Deploy:

@@ -16,6 +16,11 @@ tables:
     fields: {segment: category}
 triton:
   quotas: {transactions: 4GB}
+webhooks:
+  ops:
+    url: ${OPS_URL}
+    secret: ${OPS_SECRET}
+    events: [drift_alert]
 streams:
   refunds:
     roles: {time: at, customer: customer, payment: payment_id}

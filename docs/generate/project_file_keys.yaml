@@ -23,6 +23,7 @@
     lists: {value: "[Section](#lists)", text: "Named lists of values, for rules."}
     tables: {value: "[Section](#look-up-tables)", text: "Look-up tables, by name."}
     triton: {value: "[Section](#triton-pool)", text: How models are spread over several Triton servers.}
+    webhooks: {value: "[Section](#webhook)", text: "The webhooks, by name."}
     console: {value: Section, text: The console's settings.}
     console.second_approver: Whether a change made in the console needs [a second admin's approval](../guides/changes.md#require-a-second-approver).
     flows: {value: "[Section](#flow)", text: "The flows, by name."}
@@ -63,6 +64,19 @@
     path: {value: A folder or URL, default: "`archive`", text: Where the archive is.}
     every: The longest that a record waits before it is written to a file.
     retention: The age at which [`audit prune`](../operate/audit.md#hold-erase-and-prune) removes a file. Nothing is removed unless you run that command.
+
+- title: Webhook
+  under: [webhooks.*]
+  intro: Each entry of `webhooks`, of which there may be 20. See [webhooks](../guides/webhooks.md).
+  keys:
+    url: {value: "URL, or `${VARIABLE}`", default: required, text: "Where to post, or the variable that holds the whole URL. Only loopback may use plain `http`."}
+    secret: {value: "`${VARIABLE}`", default: "required for `json`", text: "The variable that holds the [signing secret](../guides/webhooks.md#check-the-signature)."}
+    events: {default: required, text: What to send.}
+    flows: {value: List of flows, default: All, text: Whose events to send.}
+    format: "The body: the record in an envelope, or a message for Slack."
+    timeout: The time limit for one attempt.
+    retry_for: How long after its record was published a message is given up.
+    concurrency: How many requests are made at once.
 
 - title: Lists
   under: [lists.*]

@@ -30,6 +30,7 @@ from riskstream.cli.commands.report import report
 from riskstream.cli.commands.reshard import reshard
 from riskstream.cli.commands.stack import stack
 from riskstream.cli.commands.text import text
+from riskstream.cli.commands.webhooks import webhooks
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.runtime.telemetry import console, printable, scrub_tracebacks
 
@@ -38,7 +39,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Work on files": (offline.features, offline.train, offline.score, offline.backtest, drift),
     "Improve the policy": (tuning.thresholds, tuning.suggest, experiments),
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
-    "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters),
+    "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters, webhooks),
     "Size a deployment": (capacity, reshard, gpu, deploy),
     "Oversee models and decisions": (report, models, lists, audit),
     "Check loan applications": (documents, graph, text),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from riskstream.core.project.model import Project
+from riskstream.core.project.sections.webhooks import EVENT_TOPICS
 from riskstream.streams.groups import (
     archive_group,
     archived_kinds,
@@ -83,6 +84,16 @@ NEEDS = (
         "`decisions`, `dead-letters`, `verdicts`, `model-events`",
         _standard("decisions", "dead_letters", "verdicts", "model_events"),
         (WRITE, CONFIGS),
+        (READ,),
+    ),
+    Need(
+        "topic",
+        "`decisions`, `verdicts`, `model-events`: each one whose events a webhook sends",
+        lambda project: [
+            project.topics[EVENT_TOPICS[event]]
+            for webhook in project.webhooks.values()
+            for event in webhook.events
+        ],
         (READ,),
     ),
     Need(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from riskstream.agents.periodic import PeriodicTask
+from riskstream.agents.webhooks.agent import WebhookAgent
 from riskstream.agents.worker.card_key import CardKeyCheck
 from riskstream.agents.worker.redis_startup import RedisStartup
 from riskstream.core.addresses import service_address
@@ -31,9 +32,12 @@ class Connections:
     startup: RedisStartup
     card_key: CardKeyCheck
     role: ProcessRole
+    webhooks: WebhookAgent | None = None
+    """Only an archiving process sends webhooks, so that they take nothing from deciding."""
 
     def periodic_tasks(self, watcher: ProjectWatcher) -> list[PeriodicTask]:
         return [
+            *([self.webhooks.task(lambda: watcher.project)] if self.webhooks else []),
             self.card_key.task(lambda: watcher.project),
             PeriodicTask("starting in Redis", self.startup.attempt, 0.5),
             PeriodicTask("tallies", partial(METER.report, self.keyspace, self.role), 1),
@@ -57,7 +61,10 @@ async def connect(project: Project, role: ProcessRole, resources: AsyncExitStack
     with suppress(ServiceError):  # A periodic task tries again.
         await startup.attempt()
     resources.push_async_callback(METER.report_stopped, keyspace, role)
-    return Connections(kafka, keyspace, publisher, startup, card_key, role)
+    webhooks = WebhookAgent(kafka, keyspace) if role == "archiver" else None
+    if webhooks:
+        resources.push_async_callback(webhooks.close)
+    return Connections(kafka, keyspace, publisher, startup, card_key, role, webhooks)
 
 
 def create_topics(kafka: str, project: Project) -> None:

@@ -13,6 +13,7 @@ from riskstream.cli.doctor.keys import check_keys
 from riskstream.cli.doctor.redis import check_redis
 from riskstream.cli.doctor.servers import check_schema_registry, check_triton
 from riskstream.cli.doctor.stores import check_archive, check_models
+from riskstream.cli.doctor.webhooks import check_webhooks
 from riskstream.core.errors import RiskstreamError
 from riskstream.core.findings import Finding, failure
 from riskstream.core.privacy import scrub
@@ -28,6 +29,7 @@ AREAS: dict[str, Checks] = {
     "models": check_models,
     "keys": check_keys,
     "data_sources": check_data_sources,
+    "webhooks": check_webhooks,
 }
 _REST = Finding(
     "the rest", "not_checked", "this area's other checks could not run", "mend that, and run again"

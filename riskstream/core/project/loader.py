@@ -24,6 +24,7 @@ from riskstream.core.project.sections.lists import ListReader
 from riskstream.core.project.sections.origins import read_origins
 from riskstream.core.project.sections.sources import read_sources
 from riskstream.core.project.sections.triton import read_triton
+from riskstream.core.project.sections.webhooks import read_webhooks
 from riskstream.core.project.settings import Setting
 from riskstream.core.redis.layout import TAG_COUNTS
 
@@ -31,7 +32,7 @@ _TAG_COUNTS = tuple(map(str, TAG_COUNTS))
 _KEYS = (
     *("version", "name", "timezone", "currency", "rates", "services", "topics"),
     *("ledger_retention", "models", "archive", "lists", "triton", "tables", "console", "flows"),
-    *("plugins", "streams", "redis_tags"),
+    *("plugins", "streams", "redis_tags", "webhooks"),
 )
 _SERVICES = ("kafka", "redis", "triton", "triton_bulk", "schema_registry")
 
@@ -98,6 +99,7 @@ def parse_project(
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         archive_retention_us=retention.duration(None, "1d", "36500d") if retention else None,
         console=ConsoleSettings(root["console"].only("second_approver")["second_approver"].flag()),
+        webhooks=read_webhooks(root["webhooks"], root["flows"].entries()),
         lists=named.members,
         typed_lists=named.typed,
         list_files=tuple(named.files),

@@ -30,6 +30,7 @@ from riskstream.core.project.sections.evidence_tools import EvidenceSettings
 from riskstream.core.project.sections.lending import Lending
 from riskstream.core.project.sections.notice import NoticeSettings
 from riskstream.core.project.sections.triton import TritonSettings
+from riskstream.core.project.sections.webhooks import Webhook
 from riskstream.core.project.windows import Feed, Series, Window
 from riskstream.core.records import REVISION, Mode, Outcome, Value
 
@@ -100,6 +101,7 @@ class Project:
     """The real name of each of `DEFAULT_TOPICS`."""
     triton: TritonSettings
     console: ConsoleSettings
+    webhooks: Mapping[str, Webhook]
     ledger_retention_us: int
     """How long Redis keeps a decision, to answer repeats of its event with."""
     redis_tags: int

@@ -9,7 +9,7 @@ from riskstream.core.project.settings import Setting
 
 _FIXED = ("name", "services", "topics", "models", "archive.path", "triton", "plugins", "redis_tags")
 _FIXED_IN_FLOW = ("kind", "topic", "start", "delivery", "evidence", "roles.id")
-_POLICY = ("lists", "console")
+_POLICY = ("lists", "console", "webhooks")
 
 
 def written_settings(root: Setting, project: Project) -> dict[str, str]:

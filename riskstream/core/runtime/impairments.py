@@ -36,6 +36,7 @@ ImpairmentKind = Literal[
     "tests_failing",
     "guardrail_unwatched",
     "source_failing", "source_capped", "source_without_redis",
+    "webhook_failing", "webhook_lagging", "webhook_gave_up",
     "behind", "future_dates", "dates_in_1970",
     "drift_unwatched", "retraining_failed", "labels_unreadable", "labels_held", "share_missing",
 ]  # fmt: skip

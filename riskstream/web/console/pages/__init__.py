@@ -26,11 +26,12 @@ from riskstream.web.console.pages import (
     sign_in,
     tables,
     tuning,
+    webhooks,
 )
 
 PAGES = (
     *(sign_in, impairments, managed_list, tables, flow_tests),
     *(overview, search, decision, reviews, reports, drift, models),
-    *(rules, lists, tuning, experiments, changes),
+    *(rules, lists, tuning, experiments, changes, webhooks),
 )
 """In the sidebar's order."""
