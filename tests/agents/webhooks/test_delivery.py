@@ -18,7 +18,7 @@ from tests.agents.webhooks.records import FLOWS, alert, model_event, project_tex
 from tests.support.browser import serious_faults, signed_in
 from tests.support.receiver import HANG, SECRET
 
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "<svg onload=alert(1)>"
 
 
 def on_thread(work, *arguments, **options):
