@@ -102,6 +102,7 @@ nav:
       - Deploy:
           - operate/running.md
           - operate/connecting.md
+          - operate/single-sign-on.md
           - operate/doctor.md
           - operate/docker.md
           - operate/kubernetes.md

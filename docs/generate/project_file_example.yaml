@@ -29,6 +29,12 @@ streams:
     roles: {time: at, payment: payment_id}
     fields: {passed: boolean}
     settles: {flow: transactions, event: payment, passed: passed}
+console:
+  oidc:
+    issuer: https://login.example.com
+    client_id: riskstream
+    console_url: https://risk.example.com
+    roles: {admin: [risk-admins]}
 flows:
   transactions:
     on_invalid: review

@@ -24,10 +24,28 @@
     tables: {value: "[Section](#look-up-tables)", text: "Look-up tables, by name."}
     triton: {value: "[Section](#triton-pool)", text: How models are spread over several Triton servers.}
     webhooks: {value: "[Section](#webhook)", text: "The webhooks, by name."}
-    console: {value: Section, text: The console's settings.}
-    console.second_approver: Whether a change made in the console needs [a second admin's approval](../guides/changes.md#require-a-second-approver).
+    console: {value: "[Section](#console)", text: "Approvals, and how people sign in."}
     flows: {value: "[Section](#flow)", text: "The flows, by name."}
     streams: {value: "[Section](#stream)", text: "The streams, by name."}
+
+- title: Console
+  under: [console]
+  intro: Under `console`. The keys of `oidc` set up [single sign-on](../operate/single-sign-on.md).
+  keys:
+    second_approver: Whether an admin's change in the console needs [a second admin's approval](../guides/changes.md#require-a-second-approver).
+    key_sign_in: {default: "`true`", text: Whether an API key opens the console. Only a project with `oidc` can turn it off.}
+    oidc: {value: Section, text: The OpenID Connect provider.}
+    oidc.issuer: {value: URL, default: required, text: "The provider's issuer, exactly as its discovery document gives it."}
+    oidc.client_id: {value: Text, default: required, text: The console's id at the provider.}
+    oidc.console_url: {value: URL, default: required, text: "Where browsers reach the servers, with no path."}
+    oidc.roles: {value: Section, default: required, text: The groups that have each role. A person gets the strongest.}
+    oidc.roles.admin: {value: List of groups, text: Who may change what is live.}
+    oidc.roles.analyst: {value: List of groups, text: Who may work cases and propose changes.}
+    oidc.roles.viewer: {value: List of groups, text: Who may only read.}
+    oidc.groups_claim: {value: "A claim's name, or a dotted path", default: "`groups`", text: The claim that lists a person's groups.}
+    oidc.name_claim: {value: "A claim's name, or a dotted path", default: "`email`", text: The claim under which a person's work is recorded.}
+    oidc.scopes: {value: List of scopes, default: "`[profile, email]`", text: "What to ask the provider for, besides `openid`."}
+    oidc.session: How long a sign-in lasts.
 
 - title: Services
   under: [services]

@@ -16,7 +16,8 @@ from aiohttp import web
 
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.decisions.monitoring.metrics import HTTP_REQUESTS, HTTP_SECONDS
-from riskstream.web.console.render import CONSOLE, SESSION_COOKIE, refusal_page
+from riskstream.web.console.render import CONSOLE, KEYS_ARE_OFF, SESSION_COOKIE, refusal_page
+from riskstream.web.governance.project_files import BrokenProjectError
 from riskstream.web.http.authentication import form_token
 from riskstream.web.http.bodies import read_body
 from riskstream.web.http.context import KEY_HOLDERS, RequestContext, Route, ServerContext
@@ -27,6 +28,7 @@ from riskstream.web.http.shedding import SHEDDER, Shedder
 log = logging.getLogger(__name__)
 MAX_FORM_BYTES, _MAX_REFUSED_FORM_BYTES, _MAX_SIGN_IN_BYTES = 2 << 20, 128 << 10, 4096
 _MAX_FORM_FIELDS = 2000
+_SCHEME_HEADERS = ("Origin", "X-Forwarded-Proto")
 _ANY_PATH = "/{anything:(?s:.*)}"
 
 
@@ -93,6 +95,9 @@ class _Guard:
             began = time.monotonic()
             is_shed = self.shedder.sheds(route, pattern, request)
             response = overloaded() if is_shed else await handle(request)
+            if pattern.startswith(CONSOLE) and _came_by_tls(request):
+                for cookie in response.cookies.values():
+                    cookie["secure"] = True
             HTTP_REQUESTS[pattern, str(response.status)] += 1
             HTTP_SECONDS.observe((pattern,), time.monotonic() - began)
             return response
@@ -108,18 +113,27 @@ class _Guard:
         """Finds the caller, checks the role and takes from the quota, or raises 401, 403 or 429."""
         request = ctx.request
         scheme, _, text = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
+        # A proxy may add a bearer token of its own, which must not hide a person's session.
+        takes_keys = not is_page or ctx.project.console.key_sign_in
+        if scheme.lower() == "bearer" and takes_keys:
             ctx.caller = await self.server.auth.by_key(text.strip())
         elif is_page and (session := request.cookies.get(SESSION_COOKIE)):
-            ctx.caller = await self.server.auth.by_session(session)
+            ctx.caller = await self.server.auth.by_session(session, ctx.project.console)
             ctx.session = session
         if not (key := ctx.caller):
             how = "send it as 'Authorization: Bearer KEY'"
-            raise RefusedError(401, "no_key", f"a key that has not been revoked is needed; {how}")
+            problem = f"a key that has not been revoked is needed; {how}"
+            raise RefusedError(401, "no_key", problem if takes_keys else KEYS_ARE_OFF)
         if key.role not in route.roles:
-            problem = f"this needs the role {' or '.join(route.roles)}, and the key is {key.role}'s"
+            problem = f"this needs the role {' or '.join(route.roles)}, and yours is {key.role}"
             raise RefusedError(403, "wrong_role", problem)
         await self.quotas.spend(key)
+
+
+def _came_by_tls(request: web.Request) -> bool:
+    """Whether the browser or a proxy says so. Lying would only cost the liar its own cookies."""
+    headers = request.headers
+    return any(headers.get(name, "").startswith("https") for name in _SCHEME_HEADERS)
 
 
 async def _read_form(ctx: RequestContext, max_bytes: int) -> None:
@@ -150,6 +164,8 @@ async def _read_form(ctx: RequestContext, max_bytes: int) -> None:
 def _refusal_for(error: Exception, route: Route) -> RefusedError:
     if isinstance(error, RefusedError):
         return error
+    if isinstance(error, BrokenProjectError):
+        return RefusedError(422, "unusable", str(error), heading="The project file has an error")
     if isinstance(error, InputError):
         return RefusedError(422, "unusable", str(error))
     if isinstance(error, RiskstreamError):

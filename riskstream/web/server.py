@@ -1,15 +1,15 @@
 """The `serve` process: the API and the console, until a signal makes it drain and stop."""
 
 import asyncio
-import ipaddress
 import logging
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 from riskstream.agents.periodic import repeat, stop_on_signal
 from riskstream.agents.worker.assembly import connect_flows
 from riskstream.agents.worker.footprint import calm_garbage_collector
 from riskstream.agents.worker.ports import listen
 from riskstream.core.project.model import Project
+from riskstream.core.project.sections.console import is_loopback
 from riskstream.streams.admin import ensure_topics
 from riskstream.web.api import decisions, health, labels, lists, openapi, streams
 from riskstream.web.console.pages import PAGES
@@ -59,14 +59,8 @@ async def run_server(project: Project, host: str, port: int) -> None:
         calm_garbage_collector()
         address = await listen(runner, host, port, _BACKLOG)
         log.info("ready: listening on %s", address)
-        if not _is_loopback(host):
+        if not is_loopback(host):
             log.warning("keys travel in the clear to this address; put a proxy with TLS before it")
-        if not KeyStore(project).all():
+        if not KeyStore(project).all() and not project.console.oidc:
             log.warning("there is no key yet; make one with: riskstream keys create --role admin")
         await stop.wait()
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

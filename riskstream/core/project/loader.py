@@ -11,7 +11,6 @@ from riskstream.core.project.model import (
     DEFAULT_TOPICS,
     FILE_NAME,
     STREAM_TOPICS,
-    ConsoleSettings,
     Field,
     FieldType,
     LookupTable,
@@ -19,6 +18,7 @@ from riskstream.core.project.model import (
 )
 from riskstream.core.project.plugins import read_plugins
 from riskstream.core.project.reloading import written_settings
+from riskstream.core.project.sections.console import read_console
 from riskstream.core.project.sections.fields import read_fields
 from riskstream.core.project.sections.lists import ListReader
 from riskstream.core.project.sections.origins import read_origins
@@ -98,7 +98,7 @@ def parse_project(
         archive=archive_path,
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         archive_retention_us=retention.duration(None, "1d", "36500d") if retention else None,
-        console=ConsoleSettings(root["console"].only("second_approver")["second_approver"].flag()),
+        console=read_console(root["console"]),
         webhooks=read_webhooks(root["webhooks"], root["flows"].entries()),
         lists=named.members,
         typed_lists=named.typed,

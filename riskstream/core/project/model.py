@@ -25,6 +25,7 @@ from riskstream.core.privacy import CardHasher
 from riskstream.core.project.model_settings.section import ModelSettings
 from riskstream.core.project.plugins import Plugins
 from riskstream.core.project.sections import lifecycle
+from riskstream.core.project.sections.console import ConsoleSettings
 from riskstream.core.project.sections.drift import DriftSettings
 from riskstream.core.project.sections.evidence_tools import EvidenceSettings
 from riskstream.core.project.sections.lending import Lending
@@ -632,14 +633,6 @@ class LookupTable:
     key: Field
     time: Field | None
     fields: Mapping[str, Field]
-
-
-@dataclass(frozen=True)
-class ConsoleSettings:
-    """The `console` section of the project file."""
-
-    second_approver: bool
-    """Whether a change to what is live waits for an admin of another name."""
 
 
 def private_folder(project_folder: Path) -> Path:

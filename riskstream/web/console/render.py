@@ -13,7 +13,6 @@ from yarl import URL
 
 from riskstream.audit.queries.review_case import amount_of
 from riskstream.core.privacy import mask_long_numbers, scrub
-from riskstream.core.project.model import FILE_NAME
 from riskstream.core.records import OUTCOMES, Decision
 from riskstream.web.console.formats import FILTERS
 from riskstream.web.http.authentication import form_token
@@ -22,6 +21,7 @@ from riskstream.web.http.problems import RefusedError
 
 CONSOLE = "/console"
 SESSION_COOKIE = "riskstream_session"
+KEYS_ARE_OFF = "no key opens this console; use single sign-on"
 _NOTE_COOKIE = "riskstream_note"
 _TYPED = ("note", "remark", "when", "reason", "add", "remove", "values", "rows")
 _TITLES = {
@@ -146,8 +146,8 @@ def refusal_page(ctx: RequestContext, refusal: RefusedError) -> web.Response:
 
 
 def _title(refusal: RefusedError) -> str:
-    if refusal.detail.startswith(FILE_NAME):
-        return "The project file has an error"
+    if refusal.heading:
+        return refusal.heading
     if refusal.detail.startswith("Redis at "):
         return "Redis does not answer"
     return _TITLES.get(refusal.status, "This cannot be done as asked")

@@ -19,6 +19,10 @@ from riskstream.core.runtime.atomic import atomic_write
 _BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
 
 
+class BrokenProjectError(InputError):
+    """The project's files on disk, as against a draft of them, cannot be used."""
+
+
 @dataclass(frozen=True)
 class ProjectFiles:
     """The project file's text, and the project that it and its list files describe."""
@@ -29,8 +33,11 @@ class ProjectFiles:
 
     @classmethod
     def read(cls, folder: Path) -> "ProjectFiles":
-        text = read_exactly(folder / FILE_NAME)
-        return cls(parse_project(text, folder), text)
+        try:
+            text = read_exactly(folder / FILE_NAME)
+            return cls(parse_project(text, folder), text)
+        except InputError as error:
+            raise BrokenProjectError(str(error)) from None
 
     @cached_property
     def root(self) -> Setting:

@@ -1,15 +1,21 @@
-"""Finds out who is calling: by an API key, or by the console session that a key has opened."""
+"""Finds out who is calling: by an API key, or by a session of the console."""
 
 import asyncio
 import secrets
 import time
 from hashlib import sha256
 
+import msgspec
+
+from riskstream.core.project.sections.console import ConsoleSettings
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import ApiKey, KeyStore, key_id_of
+from riskstream.web.sso.people import PersonSession
 
 SESSION_S = 12 * 3600
+_PERSON = "sso."
+"""What the token of a session from single sign-on begins with. No other token has a dot."""
 _MIN_GAP_S = 0.2
 _STALE_S = 300
 """If the key store has been unreadable for this long, no key is trusted."""
@@ -55,8 +61,12 @@ class Authenticator:
         """The key with this text, if it has been used since the store was last read. No I/O."""
         return self._checked.get(text)
 
-    async def by_session(self, token: str) -> ApiKey | None:
-        """The key that opened this session, unless the session has ended or the key is revoked."""
+    async def by_session(self, token: str, console: ConsoleSettings) -> ApiKey | None:
+        """Whose session this is, unless it has ended, or the settings or a revocation bar it."""
+        if token.startswith(_PERSON):
+            return await self._person(token, console)
+        if not console.key_sign_in:
+            return None
         id_ = await self._keyspace.command("GET", self._session(token))
         key = await self._by_id(id_.decode()) if id_ else None
         return key if key and not key.revoked_at else None
@@ -66,8 +76,21 @@ class Authenticator:
         await self._keyspace.command("SET", self._session(token), key.id, "EX", SESSION_S)
         return token
 
+    async def open_person_session(self, person: PersonSession, lasts_s: int) -> str:
+        token = _PERSON + secrets.token_urlsafe(32)
+        content = msgspec.json.encode(person)
+        await self._keyspace.command("SET", self._session(token), content, "EX", lasts_s)
+        return token
+
     async def close_session(self, token: str) -> None:
         await self._keyspace.command("DEL", self._session(token))
+
+    async def _person(self, token: str, console: ConsoleSettings) -> ApiKey | None:
+        content = await self._keyspace.command("GET", self._session(token))
+        try:
+            return msgspec.json.decode(content or b"", type=PersonSession).caller(console.oidc)
+        except msgspec.DecodeError:
+            return None
 
     async def _by_id(self, id_: str) -> ApiKey | None:
         for _ in range(2):  # It may have been made a moment ago, even during the first reading.
@@ -78,7 +101,9 @@ class Authenticator:
         return self._known.get(id_)
 
     def _session(self, token: str) -> bytes:
-        return self._keyspace.key(f"session:{_digest('session', token)}")
+        # A release with no single sign-on looks for a person's session in vain.
+        kind = "person-session" if token.startswith(_PERSON) else "session"
+        return self._keyspace.key(f"{kind}:{_digest('session', token)}")
 
 
 def form_token(session: str) -> str:

@@ -43,6 +43,8 @@ class RefusedError(Exception):
     detail: str
     field: str | None = None
     retry_after_s: float | None = None
+    heading: str = ""
+    """For the console's error page, if the status says too little."""
 
     def __post_init__(self) -> None:
         self.headers: dict[str, str] = {}

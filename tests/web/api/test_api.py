@@ -26,6 +26,7 @@ from tests.support.payments import CARD, PROJECT, payment
 
 DECISIONS = "/v1/flows/transactions/decisions"
 OPEN = {"/healthz", "/readyz", "/openapi.json", "/metrics", "/", "/console/", "/console/sign-in"}
+OPEN |= {"/console/sign-in/start", "/console/sign-in/callback"}
 NESTED = """
   refunds:
     kind: payments

@@ -24,13 +24,14 @@ from riskstream.web.console.pages import (
     rules,
     search,
     sign_in,
+    single_sign_on,
     tables,
     tuning,
     webhooks,
 )
 
 PAGES = (
-    *(sign_in, impairments, managed_list, tables, flow_tests),
+    *(sign_in, single_sign_on, impairments, managed_list, tables, flow_tests),
     *(overview, search, decision, reviews, reports, drift, models),
     *(rules, lists, tuning, experiments, changes, webhooks),
 )

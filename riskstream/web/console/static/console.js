@@ -19,6 +19,10 @@ function markStale(part, isStale) {
   document.getElementById("stale").hidden = !staleParts.size;
 }
 
+// On a phone the sections scroll sideways, and the present one may be out of sight.
+const present = document.querySelector(".sidebar nav [aria-current]");
+if (present) present.parentElement.scrollLeft = present.offsetLeft - (innerWidth - present.offsetWidth) / 2;
+
 let hasTyped = false;
 document.addEventListener("input", () => { hasTyped = true; });
 
