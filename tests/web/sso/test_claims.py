@@ -7,6 +7,7 @@ import trustme
 from joserfc import jwt
 from joserfc.jwk import ECKey, KeySet, OctKey
 from msgspec.structs import replace
+from yarl import URL
 
 from riskstream.core.errors import InputError
 from riskstream.core.times import HOUR
@@ -20,6 +21,7 @@ from tests.support.payments import PROJECT
 from tests.support.program import write_project
 from tests.support.tls_proxy import server_context
 
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 ISSUER = "https://127.0.0.1/realm"
 CONSOLE = f"""
 console:
@@ -142,3 +144,23 @@ def test_the_check_names_a_missing_secret_an_unknown_authority_and_a_wrong_issue
         monkeypatch.setenv(provider.CA_VARIABLE, file)
         assert [text[:3] for text in findings(running.url)] == ["ok:", "ok:"]
         assert f"calls itself {running.url};" in findings(running.url + "/")[1]
+
+
+def test_a_wrong_secret_is_named_and_user_info_fills_in_a_thin_id_token(project, monkeypatch):
+    def thin(*arguments):
+        return {"sub": whole(*arguments)["sub"]}
+
+    whole, callback, attempt = provider.verified_claims, "https://127.0.0.1/back", Attempt()
+    with oidc_provider() as running:
+        client, secret = running.register(callback)
+        text = CONSOLE.replace(ISSUER, running.url).replace("ours", client)
+        settings = changed(project, CONSOLE, text).console.oidc
+        running.set_person("1", email=ANA["email"], groups=ANA["groups"])
+        monkeypatch.setenv(provider.SECRET_VARIABLE, "wrong")
+        url = provider.authorization_url(settings, callback, attempt, asks_again=False)
+        code = URL(running.answer(url, sub="1")).query["code"]
+        with pytest.raises(InputError, match=r"refuses this client \(invalid_client\)"):
+            provider.redeem(settings, callback, attempt, code)
+        monkeypatch.setenv(provider.SECRET_VARIABLE, secret)
+        monkeypatch.setattr(provider, "verified_claims", thin)
+        assert provider.redeem(settings, callback, attempt, code) == ANA

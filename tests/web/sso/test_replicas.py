@@ -342,7 +342,9 @@ class TestProposals:
         assert settle_at_once(site, (lost.by, lost, "close")) == [303]
 
     def test_a_proposal_is_approved_or_withdrawn_and_never_both(self, site):
-        proposal = send(site, "cy", TABLE, action="activate", rows="merchant,limit\ns1,150\n")
+        proposal = send(
+            site, "cy", TABLE, action="activate", rows="merchant,limit\ns1,100\ns2,150\n"
+        )
         assert (
             settle_at_once(site, ("di", proposal, "close"), ("di", proposal, "approve"))
             == [403] * 2
@@ -351,7 +353,7 @@ class TestProposals:
         assert settle_at_once(site, *steps) == [303, 409]
         (end,) = (own for own in log_of(site).entries() if own.about == proposal.number)
         rows = (site.deployment.folder / "limits.csv").read_text()
-        assert ("s1,150" in rows) == (end.step == "approved")
+        assert ("s2,150" in rows) == (end.step == "approved")
 
     def test_an_analyst_proposes_a_test_and_the_end_of_an_experiment(self, site):
         api = site.apis[0]
