@@ -177,6 +177,8 @@
     reasons: {value: "[Section](#reasons)", text: "For credit: the wording of adverse-action reasons."}
     pricing: {value: "[Section](#pricing), or `off`", default: "`off`", text: "For credit: how offers are priced, and their limits."}
     notice: {value: "[Section](#notice)", text: "For credit: what an adverse action notice in the United States must name."}
+    reviews: {value: Section, text: "How [cases](../guides/reviews.md) are worked."}
+    reviews.target: {value: "1m to 30d", default: "`4h`, or `2d` for credit", text: The time in which a case should get its verdict. An older one is overdue.}
     evidence: {value: "[Section](#evidence)", text: "For credit: the tools that check an application first."}
 
 - title: Stream

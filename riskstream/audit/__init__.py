@@ -5,6 +5,7 @@ sealed Parquet files. Start with `log.py`: its `AuditLog` is the one reader of p
 labels and their verdicts, and nothing outside this package lists or decodes the archive's files.
 
 `archive` has the file format and its writer. `integrity` verifies, holds, erases and prunes.
-`labels` joins labels and verdicts to events. `queries` are the bounded reads behind the console and
-retraining, `reports` are what the `audit` commands print, and `business` is the `report` command's.
+`labels` joins labels to events, and `reviews` has verdicts and casework. `queries` are the bounded
+reads behind the console and retraining, `reports` are what the `audit` commands print, and
+`business` is the `report` command's.
 """

@@ -44,7 +44,8 @@ from riskstream.audit.archive.store import (
 )
 from riskstream.audit.labels.finder import LabelFinder
 from riskstream.audit.labels.index import LabelIndex
-from riskstream.audit.labels.verdicts import VerdictStore
+from riskstream.audit.reviews.sealed import FinalOutcomes, VerdictLog
+from riskstream.audit.reviews.store import VerdictStore
 from riskstream.audit.tail import TopicTail
 from riskstream.core.columns import Integers, Mask
 from riskstream.core.errors import InputError, ServiceError
@@ -389,3 +390,12 @@ class AuditLog:
     @cached_property
     def verdicts(self) -> VerdictStore:
         return VerdictStore(self.project)
+
+    @cached_property
+    def verdict_log(self) -> VerdictLog:
+        return VerdictLog(self.archive, self.verdicts)
+
+    @cached_property
+    def final_outcomes(self) -> FinalOutcomes:
+        """Look-ups of the outcomes that stand. Call its `catch_up` first."""
+        return FinalOutcomes(self.archive, self.verdict_log)

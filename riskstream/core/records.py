@@ -336,17 +336,36 @@ class ModelEvent(Struct, kw_only=True, gc=False):
 
 
 class Verdict(Struct, kw_only=True, gc=False):
-    """A reviewer's answer to a decision of `review`.
+    """A person's answer to a decision of `review`, or their override of a decline on appeal.
 
-    An event has one verdict, which may be delivered more than once.
+    An event has a second verdict only if the first declined it and was overridden. Each may be
+    delivered more than once.
     """
 
     schema: Literal[1] = 1
     flow: str
     event_id: str
     outcome: Literal["approve", "decline"]
-    by: Annotated[str, _about("The name of the key that gave it.")]
+    by: Annotated[str, _about("The name of the person or the key that gave it.")]
     decided_at: Time
+    sequence: Annotated[int, _about("Counts the event's verdicts from 1. The highest stands.")] = 1
+    overrides: (
+        Annotated[Literal["decline"], _about("Only on appeal: the outcome that it replaces.")]
+        | UnsetType
+    ) = UNSET
+    reasons: Annotated[list[Reason], _about("Why it is a decline.")] | UnsetType = UNSET
+    offer: (
+        Annotated[Offer, _about("For an approved loan, if the flow has pricing.")] | UnsetType
+    ) = UNSET
+    verified: (
+        Annotated[dict[str, float], _about("The income or debts that the offer used instead.")]
+        | UnsetType
+    ) = UNSET
+
+    @property
+    def answers(self) -> Outcome:
+        """The outcome of the decision that it is about."""
+        return "decline" if self.overrides and self.sequence == 1 else "review"
 
 
 RECORDS = {

@@ -27,7 +27,7 @@ from riskstream.feature_store.slots import GIVEN, ROW
 from riskstream.feature_store.versions import DecidedValue, Version, versions_of
 
 _SCRIPT = LuaScript(Path(__file__).with_name("revisions.lua"))
-_PENDING = [OUTCOMES.index("challenge"), OUTCOMES.index("review")]
+_APPROVE = OUTCOMES.index("approve")
 _NOTED_AT_ONCE, _REWRITTEN_AT_ONCE = 500, 20
 
 
@@ -67,8 +67,8 @@ class RevisionStore:
     async def note_events(self, events: Events, outcomes: Integers) -> None:
         """Records those of these newly counted events that a revision could change."""
         if not any(logs.series.is_net for logs in self._logs):
-            pending = np.flatnonzero(np.isin(outcomes, _PENDING))
-            events, outcomes = events.take(pending), outcomes[pending]
+            others = np.flatnonzero(outcomes != _APPROVE)  # A decline can be overridden too.
+            events, outcomes = events.take(others), outcomes[others]
         if not self._logs or not len(events):
             return
         amounts = events.columns.get("amount", np.full(len(events), np.nan))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from riskstream.core.project.windows import Series
 from riskstream.core.readers.labels import GOOD, UNKNOWN
-from riskstream.core.readers.related import Revision
+from riskstream.core.readers.related import OVERRIDE, Revision
 from riskstream.core.records import OUTCOMES
 
 _PENDING = ("challenge", "review")
@@ -47,7 +47,8 @@ def versions_of(
     """The event's values in order of time. The first is as it was decided.
 
     A revision counts from its own time, and never at the event's very moment. The earliest result
-    of a challenge or a review stands. Refunds add up, and one with no amount takes all.
+    of a challenge or a review stands, unless it is overridden on appeal. Refunds add up, and one
+    with no amount takes all.
     """
     outcome, left = OUTCOMES[event.outcome], abs(event.amount)
     is_refunded = False
@@ -60,10 +61,11 @@ def versions_of(
 
     values = {event.time_us: value()}
     for revision in sorted(revisions, key=lambda own: (own.known_us, own.id)):
+        is_open = outcome in _PENDING or revision.id == OVERRIDE
         if revision.kind == "reversed" and series.is_net and revision.amount != 0:
             is_refunded = True
             left = 0 if revision.amount is None else round(left - revision.amount, 6)
-        elif revision.kind != "reversed" and series.is_settled and outcome in _PENDING:
+        elif revision.kind != "reversed" and series.is_settled and is_open:
             outcome = "approve" if revision.kind == "passed" else "decline"
         values[max(revision.known_us, event.time_us + 1)] = value()
     versions: list[Version] = []

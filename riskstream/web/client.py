@@ -4,7 +4,7 @@ import json
 import math
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from http import HTTPStatus
@@ -81,9 +81,28 @@ class Client:
         return DecisionRecord(self._send("POST", f"/v1/flows/{quote(flow, '')}/decisions", event))
 
     def decision(self, flow: str, event_id: str | int) -> DecisionRecord:
-        """Looks up the decision that an event got."""
+        """Looks up the decision that an event got, with its `final_outcome` and its `verdicts`."""
         path = f"/v1/flows/{quote(flow, '')}/decisions/{quote(str(event_id), '')}"
         return DecisionRecord(self._send("GET", path, None))
+
+    def verdict(
+        self,
+        flow: str,
+        event_id: str | int,
+        outcome: str,
+        *,
+        note: str = "",
+        reasons: Sequence[Mapping[str, str]] = (),
+        terms: Mapping[str, float] | None = None,
+        appeal: bool = False,
+    ) -> dict[str, Any]:
+        """Approves or declines a case, or with `appeal` overrides a decline. Returns the verdict.
+
+        Each reason has the `code` of one of the decision's, or a `text`. `terms` are a loan's.
+        """
+        given = {"event_id": event_id, "outcome": outcome, "note": note, "appeal": appeal}
+        path = f"/v1/flows/{quote(flow, '')}/verdicts"
+        return self._send("POST", path, given | {"reasons": list(reasons), "terms": terms})
 
     def label(
         self,

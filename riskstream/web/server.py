@@ -11,7 +11,7 @@ from riskstream.agents.worker.ports import listen
 from riskstream.core.project.model import Project
 from riskstream.core.project.sections.console import is_loopback
 from riskstream.streams.admin import ensure_topics
-from riskstream.web.api import decisions, health, labels, lists, openapi, streams
+from riskstream.web.api import decisions, health, labels, lists, openapi, streams, verdicts
 from riskstream.web.console.pages import PAGES
 from riskstream.web.guard import application
 from riskstream.web.http.context import Route, ServerContext
@@ -35,7 +35,7 @@ async def open_server(
     for threads in (server.threads, server.list_thread, server.list_views.reader):
         resources.callback(threads.shutdown, cancel_futures=True)
     server.repeat("keys", server.auth.refresh, 1)
-    modules = (decisions, health, labels, lists, openapi, streams, *PAGES)
+    modules = (decisions, health, labels, lists, openapi, streams, verdicts, *PAGES)
     routes = [route for module in modules for route in module.routes(server)]
     server.menu = [route for route in routes if route.menu]
     return server, routes

@@ -9,8 +9,10 @@ from riskstream.audit.archive.chain import ChainWriter
 from riskstream.audit.archive.keys import load_keyring
 from riskstream.audit.archive.rows import audit_table, label_row
 from riskstream.audit.archive.store import Archive, rows_of
-from riskstream.audit.labels.verdicts import StoredVerdict, VerdictStore, label_for
 from riskstream.audit.parsed import ParsedAudits
+from riskstream.audit.reviews.sealed import VerdictSealer
+from riskstream.audit.reviews.store import VerdictStore
+from riskstream.audit.reviews.verdicts import StoredVerdict, label_for
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.records import Audit, Decision, RuleResult, Source, Timings, Verdict
 from riskstream.core.times import DAY, format_time, now_us, parse_moment
@@ -74,6 +76,7 @@ class History:
         keys = load_keyring(project.folder, create=True)
         self.writer = ChainWriter(Archive(project.archive), keys.current)
         self.audits, self.labels, self.verdicts = [], [], {}
+        self.overridden = set()
 
     def decide(self, audits):
         self.audits += audits
@@ -85,12 +88,20 @@ class History:
         self.labels += labels
         self.writer.append("labels", list(map(label_row, labels)))
 
+    def seal_verdicts(self):
+        VerdictSealer(self.project).tick()
+
     def give_verdicts(self, outcomes):
+        """One on an event that stands declined is an override on appeal."""
         store, labels = VerdictStore(self.project), []
         for d, outcome in outcomes:
-            at = format_time(parse_moment(d.decided_at, UTC) + 60_000_000)
+            sequence = 1 + ((d.flow, d.event_id) in self.verdicts)
+            at = format_time(parse_moment(d.decided_at, UTC) + sequence * 60_000_000)
             names = {"flow": d.flow, "event_id": d.event_id}
-            verdict = Verdict(**names, outcome=outcome, by="analyst-1", decided_at=at)
+            verdict = Verdict(**names, outcome=outcome, by=f"analyst-{sequence}", decided_at=at)
+            if sequence == 2 or d.outcome == "decline":
+                verdict.sequence, verdict.overrides = sequence, "decline"
+                self.overridden.add((d.flow, d.event_id))
             label = label_for(self.project.flow(d.flow), d, verdict, is_known_bad=False)
             stored = store.give(StoredVerdict(verdict=verdict, note="", label=label))
             store.mark_sent(stored, format_time(now_us())[:10])
@@ -124,6 +135,12 @@ class History:
             self.decide(audits[start : start + count // 4] + again)
         cases = [a.decision for a in audits if (a.decision.outcome, a.decision.mode) == LIVE_REVIEW]
         self.give_verdicts((d, chance.choice(["approve", "decline"])) for d in cases[::2])
+        self.seal_verdicts()  # The overrides are only in the store.
+        live = [a.decision for a in audits if a.decision.mode == "live"]
+        declined = [
+            d for d in live if self.verdicts.get((flow, d.event_id), d.outcome) == "decline"
+        ]
+        self.give_verdicts((d, "approve") for d in declined[::4])
         labels, end_us = [], START_US + days * DAY
         for own in chance.sample(
             [a for a in audits if a.decision.outcome != "decline"], count // 12

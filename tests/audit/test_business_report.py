@@ -58,6 +58,7 @@ def plain_events(history, flow):
                 "final": final,
                 "amount": own.event["amount"] or 0,
                 "case": (d.outcome, d.mode) == ("review", "live"),
+                "overridden": (flow, d.event_id) in history.overridden,
                 "label": label,
                 "stopped": is_stopped,
                 "through": not is_stopped and not is_waiting,
@@ -74,6 +75,8 @@ def plain_figures(events):
     def amount(*names):
         return sum(event["amount"] for event in those(*names))
 
+    overrides = len(those("overridden"))
+    declines = overrides + len(those("stopped"))
     cases = Counter(event["final"] for event in those("case"))
     return {
         "events": len(events),
@@ -89,6 +92,8 @@ def plain_figures(events):
         "amount_stopped": amount("stopped"),
         "bad_amount_stopped": amount("stopped", "bad"),
         "loss_bps": pytest.approx(1e4 * amount("through", "bad") / amount("through")),
+        "overrides": overrides,
+        "override_rate": overrides / declines if declines else None,
         "approval_rate": pytest.approx(sum(e["final"] == "approve" for e in events) / len(events)),
     }
 
@@ -118,7 +123,7 @@ def test_each_period_equals_a_plain_count_with_repeats_verdicts_and_late_labels(
         wanted = plain_figures(own)
         assert comparable(figures, wanted) == wanted
     assert min(found["total"]["reviews"].values()) > 0
-    assert found["total"]["amount_lost"] > 0
+    assert min(found["total"]["amount_lost"], found["total"]["overrides"]) > 0
 
 
 def test_a_bounded_report_counts_labels_that_came_after_its_end(lived):
@@ -229,7 +234,7 @@ def test_the_cache_follows_new_files_and_erasures_and_survives_damage(empty, mon
 def test_an_unreadable_file_fails_the_report_and_an_unwritable_cache_does_not(empty):
     folder = empty.project.folder
     name = empty.decide([audit(PAYMENTS, "a", START_US)])
-    (folder / ".riskstream/report-cache-v1").write_text("")
+    (folder / ".riskstream/report-cache-v2").write_text("")
     assert "reads the whole archive again" in report(empty)["notes"][0]
     Archive(empty.project.archive).storage.write(name, b"damaged")
     assert name in riskstream(folder, "report", PAYMENTS, status=1).err

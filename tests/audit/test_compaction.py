@@ -68,7 +68,7 @@ def answers(sealed):
     log = AuditLog(sealed.project)
     flow = sealed.project.flow(FLOW)
     with mock.patch("riskstream.audit.tail.TopicTail.read", return_value=[]):
-        found = search_decisions(sealed.project, "", SearchQuery("shop9"), 5).audits
+        found = search_decisions(AuditLog(sealed.project), SearchQuery("shop9"), 5).audits
     return {
         "scan": ids(log),
         "search": [audit.decision.event_id for audit in found],

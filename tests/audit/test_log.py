@@ -74,7 +74,7 @@ def flow(sealed):
 
 
 def searched(project, kafka, **query):
-    found = search_decisions(project, kafka, SearchQuery(**query), 10).audits
+    found = search_decisions(AuditLog(project, kafka), SearchQuery(**query), 10).audits
     return [audit for audit in found if audit.decision.event_id == "p0"]
 
 

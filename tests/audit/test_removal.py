@@ -29,7 +29,7 @@ def test_erasure_takes_the_values_out_and_the_chain_shows_it(sealed, old):
     draft = (sealed.folder / "archive/v1" / old[0]).with_name(".left.draft")
     draft.write_text(token)
     planned = sealed.report(*ERASE)
-    assert planned["records"] == {"audit": 5, "backfill": 1, "labels": 2}
+    assert planned["records"] == {"audit": 5, "backfill": 1, "labels": 2, "verdicts": 0}
     assert token in sealed.everything()
 
     result = sealed.run(*ERASE, "--reason", f"request 7 for {OTHER_CARD}", "--yes")

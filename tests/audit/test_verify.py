@@ -26,7 +26,13 @@ def test_an_untouched_archive_verifies_in_a_folder_and_in_s3(tmp_path, location)
     sealed = Sealed(tmp_path, location)
     sealed.add(range(5000)), sealed.add([1]), sealed.add_labels("p1"), sealed.add_backfill(b=CARD)
     verdict = sealed.report("verify", "--strict", *sealed.save_heads())
-    assert verdict["records"] == {"audit": 5001, "backfill": 1, "labels": 1, "orders": 0}
+    assert verdict["records"] == {
+        "audit": 5001,
+        "backfill": 1,
+        "labels": 1,
+        "verdicts": 0,
+        "orders": 0,
+    }
     assert (verdict["anchored"], verdict["unanchored_files"]) == (True, 0)
     sealed.run("erase", "--entity", "merchant=shop4999", "--yes")
     assert sealed.report("verify", *sealed.save_heads())["records"]["audit"] == 5000

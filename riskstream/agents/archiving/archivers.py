@@ -22,6 +22,7 @@ from riskstream.audit.archive.rows import audit_table, label_row, stream_row
 from riskstream.audit.archive.store import Archive, FileKind, as_table
 from riskstream.audit.integrity.anchors import anchor_output, ensure_anchor_topic
 from riskstream.audit.parsed import ParsedAudits
+from riskstream.audit.reviews.sealed import VerdictSealer
 from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.project.model import Project
 from riskstream.core.readers.label_reports import MESSAGE_PATHS, read_label_messages
@@ -41,6 +42,7 @@ UNWRITABLE: ImpairmentKind = "archive_unwritable"
 _SILENT_S = 15
 """An object store's client can retry for minutes before it gives an error."""
 _FILE_ROWS, _FILE_BYTES = 20_000, 32 * 2**20
+_ADOPTED_CHAINS = ("backfill", "orders", "gaps", "verdicts")
 _Rows = list[tuple[Any, ...]]
 _Rejections = list[tuple[str | None, Rejection]]
 
@@ -198,7 +200,9 @@ class _Archiver(BatchAgent):
 
 
 class AuditArchiver(_Archiver):
-    """Archives the audit topic and the gaps, and anchors the files that commands have written."""
+    """Archives the audit topic, gaps and verdicts, and anchors the files that others have
+    written.
+    """
 
     kind: FileKind = "audit"
     work: Work = "archiving"
@@ -215,8 +219,10 @@ class AuditArchiver(_Archiver):
         keeper = gap_keeper.GapKeeper(project, self._kafka)
         sealing = partial(asyncio.to_thread, keeper.tick)
         watching = partial(asyncio.to_thread, archive_watch.ArchiveWatch(project).tick)
+        verdicts = partial(asyncio.to_thread, VerdictSealer(project).tick)
         return [
             *super().periodic_tasks(project),
+            PeriodicTask("sealing verdicts", verdicts, max(project.archive_every_us / 1e6, 1)),
             PeriodicTask("sealing gaps", sealing, gap_keeper.EVERY_S),
             PeriodicTask("watching the archive", watching, archive_watch.EVERY_S),
         ]
@@ -225,9 +231,9 @@ class AuditArchiver(_Archiver):
         await super().tick()
         if not self._adoptions.allows():
             return
-        # The commands that write backfills and orders can run without Kafka.
+        # Whatever writes these chains can run without Kafka.
         heads = await self._in_archive("list", partial(heads_of, self._archive))
-        found = frozenset(head for head in heads if head.chain in ("backfill", "orders", "gaps"))
+        found = frozenset(head for head in heads if head.chain in _ADOPTED_CHAINS)
         if found - self._adopted:
             await self._anchor(found - self._adopted, None)
         self._adopted = found

@@ -13,8 +13,10 @@ from riskstream.audit.archive.search import EntityQuery, Row, as_stored
 from riskstream.audit.integrity.hashed_values import survey
 from riskstream.audit.integrity.orders import RetentionOrder, locked_order_log
 from riskstream.audit.integrity.removal import RemovalReport, plan_erasure
-from riskstream.audit.labels.verdicts import case_id
 from riskstream.audit.log import AuditLog, read_audit
+from riskstream.audit.reviews.casework import Casework
+from riskstream.audit.reviews.comments import CommentStore
+from riskstream.audit.reviews.verdicts import case_id
 from riskstream.core.addresses import service_address
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.lists.editing import ListEditor
@@ -105,12 +107,11 @@ def _as_event(row: Row) -> _Event:
 
 
 def _erase_notes(project: Project, events: Sequence[_Event]) -> int:
-    verdicts = AuditLog(project).verdicts
+    """Erases what people wrote about the events, and counts the notes and comments."""
+    verdicts, comments = AuditLog(project).verdicts, CommentStore(project)
     cases = {case_id(event.flow, event.id) for event in events}
-    noted = [case for case in cases if (stored := verdicts.get(case)) and stored.note]
-    for case in noted:
-        verdicts.erase_note(case)
-    return len(noted)
+    Casework(project).forget(cases)
+    return sum(verdicts.erase(case) + comments.erase(case) for case in cases)
 
 
 def _has_redis(project: Project) -> bool:

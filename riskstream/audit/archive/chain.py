@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from riskstream.audit.archive.draft import FileDraft
 from riskstream.audit.archive.keys import AuditKey
 from riskstream.audit.archive.seals import ChainLink
-from riskstream.audit.archive.store import Archive, FileKind, as_table
+from riskstream.audit.archive.store import SCHEMAS, Archive, FileKind, as_table
 from riskstream.core.errors import ServiceError
 from riskstream.core.times import format_time, now_us
 
 log = logging.getLogger(__name__)
 _MARKER = re.compile(
-    r"([a-z0-9-]+)\.(audit|backfill|labels|orders|gaps)\.([0-9-]{10})\.([0-9]{12}-[0-9a-f]{32})"
+    rf"([a-z0-9-]+)\.({'|'.join(SCHEMAS)})\.([0-9-]{{10}})\.([0-9]{{12}}-[0-9a-f]{{32}})"
 )
 
 

@@ -24,7 +24,7 @@ from riskstream.core.records import record_key
 from riskstream.core.runtime.storage import Storage
 from riskstream.core.times import DAY, format_time, now_us
 
-FileKind = Literal["audit", "backfill", "labels", "orders", "gaps"]
+FileKind = Literal["audit", "backfill", "labels", "verdicts", "orders", "gaps"]
 Finder = Callable[[pq.ParquetFile], Integers]
 """Picks rows of a file, and gives their numbers in ascending order."""
 _TIME = pa.timestamp("us", "UTC")
@@ -34,17 +34,21 @@ _EVENT = {"event_time": _TIME, "valid": pa.bool_(), "declined": pa.bool_(), "eve
 _DECISION = {"decided_at": _TIME, "outcome": _TEXT, "score": pa.float64(), "model": _TEXT}
 _MESSAGE = {"partition": pa.int32(), "offset": pa.int64(), "record": _TEXT}
 _LABEL = {"bad": pa.bool_(), "time": _TIME, "kind": _TEXT, "source": _TEXT, "received_at": _TIME}
+_VERDICT = {"sequence": pa.int32(), "outcome": _TEXT, "by": _TEXT, "decided_at": _TIME}
 SCHEMAS: dict[FileKind, pa.Schema] = {
     "backfill": pa.schema(_IDENTITY | _EVENT),
     "audit": pa.schema(_IDENTITY | _EVENT | _DECISION | _MESSAGE),
     "labels": pa.schema(_IDENTITY | _LABEL),
+    "verdicts": pa.schema(_IDENTITY | _VERDICT | {"record": _TEXT}),
     "orders": pa.schema({"order": _TEXT}),
     "gaps": pa.schema({"gap": _TEXT}),
 }
 """The columns that writers supply. Files also have `tags` if they hold events, and `digest` if
 they are sealed."""
 EVENT_KINDS: tuple[FileKind, ...] = ("backfill", "audit")
-DATA_KINDS: tuple[FileKind, ...] = (*EVENT_KINDS, "labels")
+LATER_KINDS: tuple[FileKind, ...] = ("labels", "verdicts")
+"""What becomes known about an event later, and names it only by its id."""
+DATA_KINDS: tuple[FileKind, ...] = (*EVENT_KINDS, *LATER_KINDS)
 _ERASED_PLACE = {"partition": 0, "offset": -1}
 GROUP_ROWS = 2048
 """Row groups are small, since a look-up decompresses a whole one for a single record."""
@@ -229,12 +233,12 @@ class Archive:
     ) -> pa.Table:
         """The rows that `find` picks and whose named columns have the given values.
 
-        Times are microseconds. An erased label is left out. An erased event has `valid` false, an
-        offset before every real one, and no other value.
+        Times are microseconds. An erased label or verdict is left out. An erased event has `valid`
+        false, an offset before every real one, and no other value.
         """
         with self.opened(name) as file:
             rows = rows_where(file, find(file) if find else None, **equal)
-            if kind_of(name) == "labels":
+            if kind_of(name) in LATER_KINDS:
                 rows = rows[read_column(file, "key").is_valid().to_numpy()[rows]]
             table = take_rows(file, rows, columns)
         for column in _ERASED_PLACE.keys() & table.column_names:

@@ -4,6 +4,7 @@ A cache file covers the audit files of ten minutes, and its name is a hash of th
 times. So whatever adds, erases, prunes or packs one of them makes it obsolete.
 """
 
+import shutil
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,6 @@ from msgspec import Struct
 
 from riskstream.audit.archive.search import read_each
 from riskstream.audit.archive.store import Archive, take_rows
-from riskstream.audit.labels.verdicts import case_id
 from riskstream.audit.log import DecisionFilter
 from riskstream.core.errors import InputError
 from riskstream.core.project.model import PRIVATE_FOLDER, Project, private_folder
@@ -40,11 +40,10 @@ SCHEMA = pa.schema(
         "is_live": pa.bool_(),
         "amount": pa.float64(),
         "fired": pa.binary(),
-        "case": pa.string(),
     }
 )
-"""`fired` is JSON: each rule's name, and whether it was in shadow. Only a review has a `case`."""
-_FOLDER = "report-cache-v1"
+"""`fired` is JSON: each rule's name, and whether it was in shadow."""
+_FOLDER, _EARLIER_FOLDER = "report-cache-v2", "report-cache-v1"
 _TEN_MINUTES = len("audit/day=2025-03-01/143")
 _DAY = slice(len("audit/day="), len("audit/day=2025-03-01"))
 
@@ -58,7 +57,6 @@ class _Offer(Struct, gc=False):
 
 
 class _Decision(Struct, gc=False):
-    event_id: str
     outcome: Outcome
     mode: Mode
     offer: _Offer | None = None
@@ -113,7 +111,7 @@ class FactCache:
 
     def drop_obsolete(self) -> None:
         """Deletes what was cached of files that have been changed or removed."""
-        if self._folder.exists():
+        if self._folder.exists() or self._folder.with_name(_EARLIER_FOLDER).exists():
             self._drop_others(dict(self._groups("")), "")
 
     def _groups(self, since_day: str) -> Iterator[tuple[str, list[str]]]:
@@ -125,6 +123,7 @@ class FactCache:
             yield f"{start[_DAY]}-{digest}", list(stamps)
 
     def _drop_others(self, stems: Container[str], since_day: str) -> None:
+        shutil.rmtree(self._folder.with_name(_EARLIER_FOLDER), ignore_errors=True)
         for file in self._folder.glob("*.arrow"):
             if file.name >= since_day and file.name.partition(".")[0] not in stems:
                 file.unlink(missing_ok=True)
@@ -150,23 +149,17 @@ class FactCache:
             return SCHEMA.empty_table()
         is_ahead = is_future(index.times_us, index.decided_us)
         times_us = np.where(is_ahead, index.decided_us, index.times_us)
-        rows = [_facts_of(flow, record) for record in records.to_pylist()]
+        rows = list(map(_facts_of, records.to_pylist()))
         columns = [index.keys, index.event_keys, times_us, *zip(*rows, strict=True)]
         return pa.table(columns, schema=SCHEMA)
 
 
-def _facts_of(flow: str, content: bytes | None) -> tuple[object, ...]:
+def _facts_of(content: bytes | None) -> tuple[object, ...]:
     try:
         record = _decode(content or b"")
     except (ValueError, RecursionError):
-        return UNREADABLE, False, None, None, None
+        return UNREADABLE, False, None, None
     d = record.decision
     fired = [(rule.name, rule.shadow) for rule in record.rules if rule.status == "fired"]
-    is_live = d.mode == "live"
-    return (
-        OUTCOMES.index(d.outcome),
-        is_live,
-        record.amount,
-        msgspec.json.encode(fired) if fired else None,
-        case_id(flow, d.event_id) if is_live and d.outcome == "review" else None,
-    )
+    rules = msgspec.json.encode(fired) if fired else None
+    return OUTCOMES.index(d.outcome), d.mode == "live", record.amount, rules

@@ -41,6 +41,10 @@ class Figures(Struct, kw_only=True):
     amount_stopped: float | None
     bad_amount_stopped: float | None
     loss_bps: float | None
+    overrides: int
+    """The declines that were overridden on appeal."""
+    override_rate: float | None
+    """Their share of all live declines, by the policy or by a person."""
 
 
 class RuleFigures(Struct, kw_only=True):

@@ -72,6 +72,7 @@ def _figures(flow: Flow, d: ResolvedDecisions, periods: Periods) -> list[Figures
     final = [counts(d.final_outcomes == place) for place in range(len(OUTCOMES))]
     is_case = d.is_live & (d.outcomes == REVIEW)
     cases = [counts(is_case & (d.final_outcomes == own)) for own in (APPROVE, DECLINE, REVIEW)]
+    overrides, declines = counts(d.is_overridden), counts(d.is_live & (d.final_outcomes == DECLINE))
     is_lost, is_caught = d.is_let_through & d.is_bad, d.is_stopped & d.is_bad
     groups = d.is_let_through, is_lost, d.is_stopped, is_caught
     passed, lost, stopped, caught = map(counts, groups)
@@ -101,6 +102,8 @@ def _figures(flow: Flow, d: ResolvedDecisions, periods: Periods) -> list[Figures
             amount_stopped=stopped_amount[n],
             bad_amount_stopped=caught_amount[n],
             loss_bps=_share(10_000 * (lost_amount[n] or 0), passed_amount[n]),
+            overrides=overrides[n],
+            override_rate=_share(overrides[n], overrides[n] + declines[n]),
         )
         for n, name in enumerate([*periods.names, "All"])
     ]

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from riskstream.audit.archive.store import archive_key, day_of, first_day_with_events
 from riskstream.audit.business.facts import UNREADABLE, FactCache
-from riskstream.audit.labels.verdicts import LABEL_SOURCE
 from riskstream.audit.log import AuditLog, first_copies
+from riskstream.audit.reviews.verdicts import LABEL_SOURCE
 from riskstream.core.columns import Integers, Mask, Numbers
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.label_reports import LabelReport, versions_of_reports
 from riskstream.core.readers.labels import BAD, UNKNOWN, LabelMarks
-from riskstream.core.records import OUTCOMES
+from riskstream.core.records import OUTCOMES, Verdict
 from riskstream.core.times import DAY
 from riskstream.core.watermark import QUORUM, watermark_us
 
@@ -33,7 +33,9 @@ class ResolvedDecisions:
     outcomes: Integers
     """As decided, as places in `OUTCOMES`."""
     final_outcomes: Integers
-    """The same, with the verdict in place of a review that has one."""
+    """The same, with the outcome of the verdict that stands, where there is one."""
+    is_overridden: Mask
+    """Whether it was declined, by the policy or by a person, and then approved on appeal."""
     is_live: Mask
     amounts: Numbers
     fired: pa.ChunkedArray
@@ -75,7 +77,7 @@ def resolve(
         is_kept &= times_us < until_us
     is_unreadable = is_kept & (facts["outcome"].to_numpy() == UNREADABLE)
     is_kept &= ~is_unreadable
-    facts = facts.drop_columns(["key", "event_key"]).filter(is_kept)
+    facts = facts.drop_columns("event_key").filter(is_kept)
     times_us = facts["time_us"].to_numpy()
 
     own = [(label, row) for label, row in label_rows if is_kept[row]]
@@ -87,7 +89,8 @@ def resolve(
     reported_us = times_us[places[[label.source != LABEL_SOURCE for label, _ in own]]]
 
     outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
-    final = _final_outcomes(outcomes, facts["case"], log.verdicts.outcomes(since_day))
+    verdicts = log.verdict_log.by_event(flow.name, since_day)
+    final, is_overridden, amounts = _after_verdicts(facts, verdicts)
     # An unknown label says that its event did not go through after all.
     is_stopped = (is_live & (final == DECLINE)) | (states == UNKNOWN)
     is_let_through = ~is_stopped
@@ -103,8 +106,9 @@ def resolve(
         times_us=times_us,
         outcomes=outcomes,
         final_outcomes=final,
+        is_overridden=is_overridden,
         is_live=is_live,
-        amounts=facts["amount"].to_numpy(),
+        amounts=amounts,
         fired=facts["fired"],
         states=states,
         labelled=standing,
@@ -135,14 +139,20 @@ def _standing(
     return LabelMarks(events[last.event], last.known_us, last.state)
 
 
-def _final_outcomes(
-    outcomes: Integers, cases: pa.ChunkedArray, verdicts: dict[str, str]
-) -> Integers:
-    final = outcomes.copy()
-    words: list[str] = list(OUTCOMES)
-    given = [verdicts.get(case, "review") for case in cases.drop_null().to_pylist()]
-    final[cases.is_valid().to_numpy()] = list(map(words.index, given))
-    return final
+def _after_verdicts(
+    facts: pa.Table, verdicts: dict[int, list[Verdict]]
+) -> tuple[Integers, Mask, Numbers]:
+    """Each event's final outcome, whether that is an override, and its amount as last offered."""
+    final, amounts = (np.require(facts[n].to_numpy(), None, "W") for n in ("outcome", "amount"))
+    is_overridden = np.zeros(len(facts), bool)
+    rows = np.flatnonzero((final >= REVIEW) & facts["is_live"].to_numpy())
+    for row, key in zip(rows.tolist(), facts["key"].take(rows).to_pylist(), strict=True):
+        if (own := verdicts.get(key)) and (verdict := own[-1]).answers == OUTCOMES[final[row]]:
+            final[row] = OUTCOMES.index(verdict.outcome)
+            is_overridden[row] = bool(verdict.overrides)
+            if verdict.offer:
+                amounts[row] = verdict.offer.limit
+    return final, is_overridden, amounts
 
 
 def _as_of_us(times_us: Integers, labels: list[LabelReport]) -> float:

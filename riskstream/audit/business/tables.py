@@ -44,6 +44,8 @@ _OUTCOMES: tuple[_Column, ...] = (
     ("Cases approved", lambda own: f"{own.reviews.approved:,}"),
     ("Cases declined", lambda own: f"{own.reviews.declined:,}"),
     ("Waiting", lambda own: f"{own.reviews.waiting:,}"),
+    ("Overrides", lambda own: f"{own.overrides:,}"),
+    ("Override rate", lambda own: _percent(own.override_rate)),
 )
 _PAYMENTS: tuple[_Column, ...] = (
     ("Let through", lambda own: _money(own.amount_let_through)),
@@ -75,7 +77,8 @@ def headlines(report: BusinessReport) -> list[tuple[str, str, str]]:
     if report.kind == "credit":
         lent = "Lent", _money(total.amount_let_through), f"{unit} in {total.let_through:,} loans"
         bad = "Bad so far", _percent(total.bad_rate), f"{total.bad_let_through:,} loans"
-        return [*found, lent, bad]
+        overrides = "Overridden", _percent(total.override_rate), f"{total.overrides:,} declines"
+        return [*found, overrides, lent, bad]
     maturity = "mature" if total.is_mature else "so far; more labels are due"
     return [
         *found,
@@ -97,7 +100,7 @@ def tables(report: BusinessReport) -> list[TextTable]:
         ]
         return TextTable(title, remark, [report.by.capitalize(), *dict(columns)], rows)
 
-    found = [by_period("Outcomes", "A verdict replaces its review.", _OUTCOMES, "")]
+    found = [by_period("Outcomes", "After verdicts and appeals.", _OUTCOMES, "")]
     if report.kind == "credit":
         found.append(by_period("Loans", "Later months have had less time to go bad.", _LOANS, ""))
         found.append(_vintages(report))

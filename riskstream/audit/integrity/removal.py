@@ -15,7 +15,14 @@ from msgspec import Struct
 from riskstream.audit.archive.packs import FileContent, packed
 from riskstream.audit.archive.seals import blanked
 from riskstream.audit.archive.search import EntityQuery, Row, by_keys, by_texts, search, spellings
-from riskstream.audit.archive.store import EVENT_KINDS, FileKind, as_parquet, file_name, kind_of
+from riskstream.audit.archive.store import (
+    EVENT_KINDS,
+    LATER_KINDS,
+    FileKind,
+    as_parquet,
+    file_name,
+    kind_of,
+)
 from riskstream.audit.business.facts import FactCache
 from riskstream.audit.integrity.inspection import InspectedFile, inspect_file
 from riskstream.audit.integrity.orders import (
@@ -31,8 +38,8 @@ from riskstream.core.project.model import Field, Project
 from riskstream.core.runtime.telemetry import progress
 from riskstream.core.times import DAY, format_time
 
-_KINDS: tuple[FileKind, ...] = ("labels", *EVENT_KINDS)
-"""Labels go first: once their events have gone, nothing could find them again."""
+_KINDS: tuple[FileKind, ...] = (*reversed(LATER_KINDS), *EVENT_KINDS)
+"""Verdicts and labels go first: once their events have gone, nothing could find them again."""
 
 
 class RemovalReport(Struct, kw_only=True):
@@ -159,7 +166,7 @@ class RemovalPlan:
             order.removes = self.removes
             order.keeps = sorted(self.named - set(self.removes))
             self.order_log.add(order)
-        names = sorted([*self.blanks, *self.removes], key=lambda n: (kind_of(n) != "labels", n))
+        names = sorted([*self.blanks, *self.removes], key=lambda n: (kind_of(n) in EVENT_KINDS, n))
         by_place: dict[str, list[str]] = defaultdict(list)
         for name in names:
             copies = archive.packs.copies(name)
@@ -202,7 +209,7 @@ class RemovalPlan:
 
 
 def plan_erasure(order_log: OrderLog, entity: EntityQuery) -> RemovalPlan:
-    """Plans the blanking of an entity's events and their labels."""
+    """Plans the blanking of an entity's events, with their labels and verdicts."""
     archive = order_log.archive
     plan = RemovalPlan(order_log, entity)
     tagged = by_texts(entity.values)
@@ -215,9 +222,10 @@ def plan_erasure(order_log: OrderLog, entity: EntityQuery) -> RemovalPlan:
                 events.append(row)
                 plan.holds.note(row)
     keys = {row["key"] for row in events} - plan.holds.keys
-    labels = search(archive, archive.files("labels"), by_keys(keys), ["key"], exhaustive=True)
+    names = [name for kind in LATER_KINDS for name in archive.files(kind)]
+    later = search(archive, names, by_keys(keys), ["key"], exhaustive=True)
     by_file = defaultdict(list)
-    for row in (*labels, *events):
+    for row in (*later, *events):
         if row["key"] in keys:
             by_file[row["file"]].append(row["row"])
     with progress("Checking", len(by_file)) as advance:

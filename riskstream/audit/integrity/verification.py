@@ -68,7 +68,7 @@ class _ArchiveScan:
         self.orders: list[RetentionOrder] = []
         self.gaps: list[Gap] = []
         self.problems: list[FileProblem] = []
-        self.records = dict.fromkeys(("audit", "backfill", "labels", "orders"), 0)
+        self.records = dict.fromkeys(("audit", "backfill", "labels", "verdicts", "orders"), 0)
 
     def expect(self, names: Iterable[str], by: str) -> None:
         """Notes that these files must exist, and what says so."""

@@ -1,5 +1,5 @@
-"""What became known about events after they were decided: labels, and analysts' verdicts.
+"""What became known about events after they were decided: their labels.
 
 `index.py` joins each new label to its event for the label joiner, and `finder.py` looks up given
-events' labels for the console. `verdicts.py` stores verdicts. `AuditLog` gives access to all three.
+events' labels for the console. `AuditLog` gives access to both.
 """

@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from riskstream.audit.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.audit.archive.search import by_keys
-from riskstream.audit.archive.store import DATA_KINDS, Archive, kind_of, read_column, rows_of
+from riskstream.audit.archive.store import EVENT_KINDS, Archive, kind_of, read_column, rows_of
 from riskstream.audit.labels.index_file import open_index
 from riskstream.audit.labels.slices import ALL_SLICES, SLICE_SQL, SLICES, as_bits, slices_of
 from riskstream.core.columns import Integers
@@ -120,7 +120,9 @@ class LabelIndex:
         since = min([since, *(_day(name) for name, _ in retried)])
         query = "SELECT name FROM files WHERE day >= ? AND NOT lacking & ?"
         known = set(self._db.execute(query, [since, bits]))
-        names = (name for kind in DATA_KINDS for name in self._archive.files(kind, since))
+        names = (
+            name for kind in (*EVENT_KINDS, "labels") for name in self._archive.files(kind, since)
+        )
         # By day, so that stopping halfway leaves no unread file before `since`.
         new = sorted((name for name in names if (name,) not in known), key=_day)
         with self._db as db:  # These have been read since, or pruned.

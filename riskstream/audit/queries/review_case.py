@@ -1,10 +1,13 @@
 """Review cases: the decisions that wait for an analyst, and what is at stake in each."""
 
+from datetime import UTC
+
 from msgspec import Struct
 
-from riskstream.audit.labels.verdicts import case_id
+from riskstream.audit.reviews.verdicts import case_id
 from riskstream.core.project.model import Flow
 from riskstream.core.records import Audit, Decision, Value
+from riskstream.core.times import now_us, parse_moment
 
 
 def needs_review(decision: Decision) -> bool:
@@ -42,6 +45,10 @@ class ReviewCase(Struct, frozen=True, gc=False):
         score = self.decision.score
         at_stake = abs(self.amount) * (pricing.loss_given_default if pricing else 1)
         return at_stake if score is None else at_stake * score
+
+    def share_of_target(self, flow: Flow) -> float:
+        """Its age, as a share of the time in which a case should be decided."""
+        return (now_us() - parse_moment(self.decision.decided_at, UTC)) / flow.review_target_us
 
     def urgency(self, flow: Flow) -> tuple[float, float, str]:
         """A sort key: the highest expected loss first, then the cases with no amount, by score."""

@@ -3,24 +3,33 @@
 import heapq
 import sys
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
+from operator import attrgetter
 
 import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 
 from riskstream.audit.archive.search import EntityQuery, by_keys, by_texts, spellings
-from riskstream.audit.archive.store import archive_key, file_name, first_day_with_events
+from riskstream.audit.archive.store import (
+    Finder,
+    archive_key,
+    file_name,
+    first_day_with_events,
+    rows_of,
+    rows_where,
+    take_rows,
+)
 from riskstream.audit.log import AuditLog, DecisionFilter, event_key, read_audit
 from riskstream.audit.tail import MOST_PER_PARTITION, TopicTail
 from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Flow, Project
-from riskstream.core.records import Audit, Decision, record_key
+from riskstream.core.records import OUTCOMES, Audit, Decision, Outcome, record_key
 from riskstream.core.times import format_time, parse_moment
 
 MOST_FILES = 5000
@@ -56,6 +65,7 @@ class SearchQuery:
     """An event's id, `flow:id`, a decision's id, or an entity's value. Empty matches all."""
     flow: str | None = None
     outcome: str | None = None
+    """The one that stands, after any verdicts."""
     entity: str | None = None
     """The only field in which to look for the text."""
     before: str | None = None
@@ -88,15 +98,19 @@ class SearchResult:
     """Kafka did not answer, so only the archive was read."""
     matched: dict[str, list[str]] = field(default_factory=dict)
     """By decision's id, the entities that have the text."""
+    final_outcome: Callable[[Decision], Outcome] = attrgetter("outcome")
+    verdicts_problem: str | None = None
+    """Why some final outcomes may be missing, if so."""
 
 
-def search_decisions(project: Project, kafka: str, query: SearchQuery, limit: int) -> SearchResult:
+def search_decisions(log: AuditLog, query: SearchQuery, limit: int) -> SearchResult:
     """The latest matching decisions, archived or not. It reads at most `MOST_FILES` files."""
+    project = log.project
     fields = {own for flow in project.flows.values() for own in flow.fields.values()}
     values = spellings(project, [own for own in fields if own.kind.is_hashed], query.text)
     values |= {query.text, project.hash_card(query.text)}
-    wanted = DecisionFilter(query.flow, query.from_us, query.until_us, query.outcome)
-    search = _Search(AuditLog(project, kafka), query, values, wanted, limit, _SPARE * limit)
+    wanted = DecisionFilter(query.flow, query.from_us, query.until_us)
+    search = _Search(log, query, values, wanted, limit, _SPARE * limit)
     lacks_tail = not query.before and not search.read_tail()
     return replace(search.read_archive(MOST_FILES), lacks_tail=lacks_tail)
 
@@ -128,6 +142,7 @@ class _Search:
         self._events = events_named(self.log.project, self.query.text)
         self._entities = {name: entities_of(flow) for name, flow in flows.items()}
         self._found: dict[int, Audit] = {}
+        self._finals = self.log.final_outcomes.catch_up()
 
     def read_tail(self) -> bool:
         """Takes the unarchived matches, sifting them as bytes. False if Kafka did not answer."""
@@ -138,14 +153,13 @@ class _Search:
         prefix = record_key(query.flow, "") if query.flow else b""
         if query.entity:  # Another field's matches must not take the room.
             quoted = [msgspec.json.encode(query.entity) + b":" + text for text in quoted]
-        outcome = f'"outcome":"{query.outcome}"'.encode() if query.outcome else b""
         tail = TopicTail(most if query == SearchQuery() else MOST_PER_PARTITION)
         has_range = (query.older_than, query.from_us, query.until_us) != (None, None, None)
         latest: dict[int | None, deque[bytes]] = defaultdict(lambda: deque(maxlen=most))
         try:
             for message in tail.read(self.log.project, self.log.kafka):
                 key, record = message.key() or b"", message.value() or b""
-                if not key.startswith(prefix) or outcome not in record:
+                if not key.startswith(prefix) or not self._may_have_outcome(key, record):
                     continue
                 if query.text and key not in keys and not any(text in record for text in quoted):
                     continue
@@ -156,6 +170,26 @@ class _Search:
         finally:
             self._take(filter(None, map(read_audit, chain.from_iterable(latest.values()))))
         return True
+
+    def _may_have_outcome(self, key: bytes, record: bytes) -> bool:
+        if not self.query.outcome:
+            return True
+        decided = (own for own in OUTCOMES if b'"outcome":"%b"' % own.encode() in record)
+        hashed = archive_key(*key.decode(errors="replace").partition(":")[::2])
+        return any(self._finals.by_key(hashed, own) == self.query.outcome for own in decided)
+
+    def _with_outcome(self, file: pq.ParquetFile, among: Integers | None) -> Integers:
+        """The rows whose outcome is the query's, as decided or after a verdict."""
+        rows = rows_where(file, among, outcome=self.query.outcome)
+        answered = self._answered(file)
+        answered = answered if among is None else np.intersect1d(answered, among)
+        pairs = rows_of(take_rows(file, answered, ("key", "outcome")))
+        has_it = np.array([self._finals.by_key(*own) == self.query.outcome for own in pairs], bool)
+        return np.union1d(np.setdiff1d(rows, answered, assume_unique=True), answered[has_it])
+
+    @cached_property
+    def _answered(self) -> Finder:
+        return by_keys(self._finals.changed_keys().tolist())
 
     def read_archive(self, most_files: int) -> SearchResult:
         """Takes the archived matches, until older files can add nothing or the bound is reached."""
@@ -212,7 +246,14 @@ class _Search:
     def _result(self, stopped_at: str | None) -> SearchResult:
         audits = self._latest()
         matched = {own.decision.decision_id: self._matching_entities(own) for own in audits}
-        return SearchResult(audits, len(self._found) > self.limit, stopped_at, matched=matched)
+        return SearchResult(
+            audits,
+            has_more=len(self._found) > self.limit,
+            stopped_at=stopped_at,
+            matched=matched,
+            final_outcome=self._finals.of,
+            verdicts_problem=self._finals.problem,
+        )
 
     def _candidates(self, most: int, cuts_us: list[int], file: pq.ParquetFile) -> Integers:
         """The latest rows of a file that may match, going by its narrow columns.
@@ -226,6 +267,8 @@ class _Search:
                 rows = np.union1d(rows, by_keys([archive_key(*e) for e in self._events])(file))
             if not len(rows):
                 return rows
+        if self.query.outcome:
+            rows = self._with_outcome(file, rows)
         index = self.wanted.index(file, rows)
         # A whole batch is decided at one moment, and a page may end anywhere in it.
         end_us = np.inf
@@ -247,7 +290,7 @@ class _Search:
 
     def _matches(self, audit: Audit) -> bool:
         query, d = self.query, audit.decision
-        if query.flow not in (None, d.flow) or query.outcome not in (None, d.outcome):
+        if query.flow not in (None, d.flow) or query.outcome not in (None, self._finals.of(d)):
             return False
         if not query.is_in_range(d):
             return False

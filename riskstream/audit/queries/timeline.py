@@ -17,23 +17,22 @@ from riskstream.audit.queries.search import (
     search_decisions,
 )
 from riskstream.core.errors import ServiceError
-from riskstream.core.project.model import Project
 from riskstream.core.records import Audit
 from riskstream.core.times import format_time
 
 EARLIER, LATER = 20, 10
 
 
-def timeline(project: Project, kafka: str, audit: Audit, entity: str) -> SearchResult:
+def timeline(log: AuditLog, audit: Audit, entity: str) -> SearchResult:
     """The decision, the next ten and those before it, the latest event first."""
     own = position_of(audit.decision)
     query = SearchQuery(str(audit.event[entity]), audit.decision.flow, entity=entity)
-    file, end = _where_to_start(AuditLog(project), query, own)
+    file, end = _where_to_start(log, query, own)
     bounded = replace(query, before=file, older_than=end)
-    found = search_decisions(project, kafka, bounded, EARLIER + LATER + 1)
+    found = search_decisions(log, bounded, EARLIER + LATER + 1)
     if found.has_more and sum(position_of(a.decision) < own for a in found.audits) < EARLIER:
         # Many later ones are not archived yet, and have taken the room.
-        found = search_decisions(project, kafka, replace(bounded, older_than=own), EARLIER)
+        found = search_decisions(log, replace(bounded, older_than=own), EARLIER)
     others = [a for a in found.audits if a.decision.decision_id != audit.decision.decision_id]
     audits = sorted([audit, *others], key=lambda a: a.decision.event_time or a.decision.decided_at)
     return replace(found, audits=audits[::-1], has_more=found.has_more or end is not None)

@@ -19,7 +19,8 @@ from riskstream.core.decision_tables.table import THRESHOLDS
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.privacy import hash_card_numbers
 from riskstream.core.project.model import Flow, Project
-from riskstream.core.records import Audit, Decision, Source, Value
+from riskstream.core.records import Audit, Decision, Outcome, Source, Value, Verdict
+from riskstream.core.runtime.telemetry import warn
 from riskstream.core.times import format_time
 from riskstream.inference.registry.store import ModelRegistry, StoredPolicy
 
@@ -35,10 +36,20 @@ class KnownLabel(Struct):
     source: str | None
 
 
+class KnownVerdict(Struct):
+    """One verdict on an event, and whether it is in the archive yet."""
+
+    verdict: Verdict
+    sealed: bool
+
+
 class EventHistory(Struct, kw_only=True):
-    """One archived decision, with its place, its repeats, its labels and its policy's terms."""
+    """One archived decision, with its place, repeats, verdicts, labels and policy's terms."""
 
     audit: Audit
+    final_outcome: Outcome
+    verdicts: list[KnownVerdict]
+    """In order. The last one stands."""
     file: str
     row: int
     seal: str
@@ -56,6 +67,7 @@ class ListedDecision(Struct):
 
     decision: Decision
     event: dict[str, Value]
+    final_outcome: Outcome
 
 
 class EntityHistory(Struct):
@@ -102,7 +114,12 @@ def entity_history(
     project: Project, entity: EntityQuery, wanted: DecisionFilter, limit: int
 ) -> EntityHistory:
     found = search_entity(project, entity, wanted, limit)
-    decisions = [ListedDecision(audit.decision, audit.event) for audit in found.audits]
+    if found.verdicts_problem:
+        warn(f"some verdicts are left out: {found.verdicts_problem}")
+    decisions = [
+        ListedDecision(own.decision, own.event, found.final_outcome(own.decision))
+        for own in found.audits
+    ]
     return EntityHistory(entity.shown, decisions, found.has_more)
 
 
@@ -133,8 +150,11 @@ def _history(log: AuditLog, copies: list[ArchivedAudit]) -> EventHistory:
         for r in search(log.archive, log.archive.files("labels"), finder, LABEL_COLUMNS)
     )
     named = {rule.name for rule in audit.rules}
+    verdicts = [KnownVerdict(*own) for own in log.verdict_log.of(d)]
     return EventHistory(
         audit=audit,
+        final_outcome=verdicts[-1].verdict.outcome if verdicts else d.outcome,
+        verdicts=verdicts,
         file=file,
         row=row,
         seal=_seal_state(log, file),

@@ -11,11 +11,13 @@ from datetime import datetime
 from pathlib import Path
 from string import Template
 
+from msgspec.structs import replace
+
 from riskstream.audit.reports.notice_us import us_paragraphs
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.project.loader import read_utf8
 from riskstream.core.project.model import Project
-from riskstream.core.records import Audit, Decision, Outcome, Reason
+from riskstream.core.records import Audit, Decision, Reason, Verdict
 from riskstream.core.runtime.telemetry import printable, warn
 
 _ACTIONS = {
@@ -40,11 +42,11 @@ def render_notice(
     audit: Audit,
     template: Path | None,
     wording: Mapping[str, str],
-    verdict: Outcome | None = None,
+    verdict: Verdict | None = None,
 ) -> str:
     """Fills in a text or HTML template. `wording` replaces the texts of reasons, by code.
 
-    `verdict` is a reviewer's answer, if the application has had one.
+    `verdict` is the one that stands, if any. Its outcome, reasons, offer and date are stated.
     """
     d = audit.decision
     if d.mode == "shadow" or audit.shortened:
@@ -54,15 +56,16 @@ def render_notice(
     file = _BUILT_IN.get(str(template)) or template or _BUILT_IN["plain"]
     letter = Template(read_utf8(file))
     words = _Words(audit, wording)
-    reasons = words.stated(d.offer.reasons if d.offer else d.reasons)
-    paragraphs = _paragraphs(project, audit, reasons, verdict or d.outcome)
+    final = _as_finally_decided(d, verdict)
+    reasons = words.stated(final.offer.reasons if final.offer else final.reasons)
+    paragraphs = _paragraphs(project, replace(audit, decision=final), reasons)
     if not _US_VALUES.isdisjoint(letter.get_identifiers()):
         if file == _BUILT_IN["us"]:
-            _check_is_adverse(d, verdict)
-        paragraphs |= us_paragraphs(project, audit, words.stated)
+            _check_is_adverse(final)
+        paragraphs |= us_paragraphs(project, audit, final, words.stated)
     words.check_all_used()
-    if verdict == "decline":
-        warn("a reviewer declined it; if these are not their reasons, reword them with --reason")
+    if verdict and verdict.outcome == "decline" and not verdict.reasons:
+        warn("a reviewer declined it and gave no reasons; if these are not theirs, use --reason")
     is_html = file.suffix.lower() in (".html", ".htm")
 
     def safe(text: str) -> str:
@@ -86,8 +89,20 @@ def render_notice(
     return re.sub(r"\n{3,}", "\n\n", text)
 
 
-def _check_is_adverse(decision: Decision, verdict: Outcome | None) -> None:
-    outcome = verdict or decision.outcome
+def _as_finally_decided(decision: Decision, verdict: Verdict | None) -> Decision:
+    if not verdict:
+        return decision
+    return replace(
+        decision,
+        outcome=verdict.outcome,
+        decided_at=verdict.decided_at,
+        reasons=[] if verdict.outcome == "approve" else verdict.reasons or decision.reasons,
+        offer=verdict.offer or None,
+    )
+
+
+def _check_is_adverse(decision: Decision) -> None:
+    outcome = decision.outcome
     if outcome != "decline" and not (decision.offer and decision.offer.counter):
         state = "was approved" if outcome == "approve" else "has no final decision yet"
         raise InputError(
@@ -128,13 +143,9 @@ class _Words:
         )
 
 
-def _paragraphs(
-    project: Project, audit: Audit, reasons: list[str], outcome: Outcome
-) -> dict[str, list[str]]:
+def _paragraphs(project: Project, audit: Audit, reasons: list[str]) -> dict[str, list[str]]:
     """The lines of each value that a template can use."""
     d, offer = audit.decision, audit.decision.offer
-    if outcome == "approve" and not offer:
-        reasons = []  # Those for its review, which a reviewer has overruled.
     listed = [f"{place}. {text}" for place, text in enumerate(reasons, 1)]
     terms = dict.fromkeys(("limit", "term_months", "apr", "instalment"), "")
     if offer:
@@ -151,7 +162,7 @@ def _paragraphs(
         "event_id": d.event_id,
         "decision_id": d.decision_id,
         "date": datetime.fromisoformat(d.decided_at).astimezone(project.zone).date().isoformat(),
-        "action": _ACTIONS["counter" if offer and offer.counter else outcome],
+        "action": _ACTIONS["counter" if offer and offer.counter else d.outcome],
         "points": str(d.points) if isinstance(d.points, int) else "",
         "grade": d.grade or "",
         "standing": standing if d.grade else "",

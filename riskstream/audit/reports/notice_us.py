@@ -13,7 +13,7 @@ from riskstream.core.errors import InputError
 from riskstream.core.project.model import Project
 from riskstream.core.project.sections.notice import NoticeSettings, Party
 from riskstream.core.project.vocabulary import ENQUIRIES_NAME, known_name
-from riskstream.core.records import Audit, Reason
+from riskstream.core.records import Audit, Decision, Reason
 from riskstream.decisions.lending.reasons import MAX_REASONS
 
 _REPORT = (
@@ -33,10 +33,12 @@ _SCORE = (
 
 
 def us_paragraphs(
-    project: Project, audit: Audit, stated: Callable[[list[Reason]], list[str]]
+    project: Project, audit: Audit, d: Decision, stated: Callable[[list[Reason]], list[str]]
 ) -> dict[str, list[str]]:
-    """The lines of each further value of a template. `stated` gives the words for reasons."""
-    d = audit.decision
+    """The lines of each further value of a template.
+
+    `d` is the decision as a verdict may have changed it, and `stated` gives the words for reasons.
+    """
     if not (settings := project.flow(d.flow).notice):
         raise InputError(
             "a US notice must name the creditor, the agency and the bureau; add a 'notice' "

@@ -56,7 +56,8 @@ def show(
 ) -> None:
     """Show everything recorded about one decision, or list an entity's latest decisions.
 
-    Give an id for its score, reasons, rules, features, labels and seal, or --entity for the list.
+    Give an id for its score, reasons, rules, features, verdicts, labels and seal, or --entity for
+    the list.
     """
     from riskstream.audit.reports.history import entity_history, event_histories
     from riskstream.cli.views.audit import print_entity_history, print_event_histories
@@ -117,7 +118,7 @@ def notice(
     target: Output = None,
 ) -> None:
     """Write the notice that tells a loan applicant the decision, its reasons and any offer."""
-    from riskstream.audit.labels.verdicts import VerdictStore, case_id
+    from riskstream.audit.log import AuditLog
     from riskstream.audit.reports.notice import render_notice
 
     check_target(target, template)
@@ -127,10 +128,8 @@ def notice(
     project, record = _first_decision(context, words, flow)
     if (own := project.flows.get(record.decision.flow)) and own.kind != "credit":
         raise InputError(f"{own.name} decides payments; notices are for applications")
-    d = record.decision
-    stored = VerdictStore(project).get(case_id(d.flow, d.event_id))
-    verdict = stored.verdict.outcome if stored and d.outcome == "review" else None
-    text = render_notice(project, record, template, wording, verdict)
+    verdicts = [verdict for verdict, _ in AuditLog(project).verdict_log.of(record.decision)]
+    text = render_notice(project, record, template, wording, verdicts[-1] if verdicts else None)
     with open_output(target) as stream:
         stream.write(text.encode())
 
@@ -194,6 +193,8 @@ def verify(
     result = verification.verify(archive, keys, sources, unrecorded)
     if unchecked:  # With a file of heads, it is meant to work without Kafka.
         (note if heads else result.warnings.append)(unchecked)
+    if result.intact:
+        result.warnings += _verdict_warnings(project)
     if result.intact and result.complete and not result.files:
         raise InputError(f"there is no archive at {archive.name}")
     for warning in result.warnings:
@@ -201,6 +202,22 @@ def verify(
     print_result(result, as_json, print_verification)
     if not result.intact or (strict and result.warnings):
         raise Exit(1)
+
+
+def _verdict_warnings(project: "Project") -> list[str]:
+    """How the model store's verdicts differ from the sealed ones. A bare archive has no store."""
+    from riskstream.audit.log import AuditLog
+    from riskstream.audit.reviews.store import ReviewFiles
+
+    if not ReviewFiles(project).entries():
+        return []
+    if not (found := AuditLog(project).verdict_log.differences()):
+        return []
+    return [
+        f"the model store lacks or has changed {len(found):,} sealed verdicts, such as that on "
+        f"{found[0].flow}:{found[0].event_id}; the console and the API go by it, so restore "
+        ".reviews/"
+    ]
 
 
 def _unrecorded_gaps(project: "Project") -> tuple[list["Gap"], str | None]:
@@ -313,7 +330,7 @@ def export(
     end: Until = None,
     target: TableOutput = None,
 ) -> None:
-    """Write one row for each past decision, with its fields and features.
+    """Write one row for each past decision, with its fields, features and final outcome.
 
     The format is CSV, unless the output's name says otherwise.
     """
@@ -323,9 +340,8 @@ def export(
     form = table_format(target, "csv")
     project, _ = open_archive(context)
     wanted = _decision_filter(project, name or flow, start, end)
-    exporter = DecisionExporter(f for f in project.flows.values() if wanted.flow in (None, f.name))
-    tables = map(exporter.table, AuditLog(project).scan(wanted, "Exporting"))
-    write_tables(tables, exporter.schema, target, form)
+    exporter = DecisionExporter(AuditLog(project), wanted)
+    write_tables(exporter.tables("Exporting"), exporter.schema, target, form)
 
 
 for _command in (hold, erase, prune, compact, rotate_key):

@@ -77,7 +77,7 @@ def erase(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase one entity's decisions, events and labels, with its windows, links and verdict notes.
+    """Erase one entity's decisions, events, labels and verdicts, with its windows, links and notes.
 
     This cannot be undone. It lists the places that it does not reach. Exits with 1 if a missing
     card key, a hold, or a file that fails 'audit verify' keeps some of the records.

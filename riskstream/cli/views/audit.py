@@ -1,5 +1,6 @@
 """How the `audit` commands print their results."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -16,12 +17,17 @@ if TYPE_CHECKING:
     from riskstream.audit.integrity.removal import RemovalReport
     from riskstream.audit.integrity.verification import VerificationReport
     from riskstream.audit.reports.explanation import ScoreExplanation
-    from riskstream.audit.reports.history import EntityHistory, EventHistory
+    from riskstream.audit.reports.history import EntityHistory, EventHistory, KnownVerdict
     from riskstream.audit.reports.replay import ReplayReport
 
 _MAX_SHOWN = 20
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
-_KINDS = {"audit": "audit records", "backfill": "backfilled or stream events", "labels": "labels"}
+_KINDS = {
+    "audit": "audit records",
+    "backfill": "backfilled or stream events",
+    "labels": "labels",
+    "verdicts": "verdicts",
+}
 
 
 def _say(*lines: str) -> None:
@@ -45,6 +51,21 @@ def _offer(offer: Offer) -> str:
     terms = f"{offer.limit:,.2f} over {offer.term_months} months at {offer.apr:.2%}"
     why = "".join(f"; a counter-offer: {reason.text}" for reason in offer.reasons)
     return f"{terms}, {offer.instalment:,.2f} a month{why}"
+
+
+def _verdict(known: "KnownVerdict") -> Iterator[str]:
+    v = known.verdict
+    how = ", overriding the decline on appeal" if v.overrides else ""
+    seal = "sealed" if known.sealed else "not sealed yet"
+    yield f"{v.outcome} by {v.by} at {v.decided_at}{how} ({seal})"
+    yield from (f"  Reason: {reason.text}" for reason in v.reasons or ())
+    yield from (f"  Verified {name}: {value:,.2f}" for name, value in (v.verified or {}).items())
+    if v.offer:
+        yield f"  Offer: {_offer(v.offer)}"
+
+
+def _outcome(final: str, decided: str) -> str:
+    return final if final == decided else f"{final} (was {decided})"
 
 
 def _counted(records: dict[str, int]) -> str:
@@ -87,6 +108,7 @@ def _print_history(history: "EventHistory") -> None:
         "Seal": history.seal,
     }
     sections = {
+        "Verdicts": [line for known in history.verdicts for line in _verdict(known)],
         "Reasons": [
             r.text
             + (f" [{r.contribution:+g} log-odds]" if r.contribution is not None else "")
@@ -124,7 +146,7 @@ def _print_history(history: "EventHistory") -> None:
     for title, values in (("Event", audit.event), ("Features", audit.features)):
         width = max(map(len, values), default=0)
         sections[title] = [f"{name:{width}}  {_value(value)}" for name, value in values.items()]
-    _say(f"{d.flow} {d.event_id}: {d.outcome}")
+    _say(f"{d.flow} {d.event_id}: {_outcome(history.final_outcome, d.outcome)}")
     _say(*(f"  {title:9}{text}" for title, text in facts.items() if text))
     _say(*(f"  {note}" for note, applies in notes.items() if applies))
     for title, lines in sections.items():
@@ -152,11 +174,11 @@ def print_entity_history(history: "EntityHistory") -> None:
     _say(f"Decisions for {history.entity}, the latest first:")
     rows = [
         [
-            *(d.event_time or d.decided_at, d.flow, d.event_id, d.outcome),
+            *(d.event_time or d.decided_at, d.flow, d.event_id, _outcome(final, d.outcome)),
             *(" ".join(reason.code for reason in d.reasons), _value(event.get("amount", ""))),
             "" if d.score is None else f"{d.score:.4f}",
         ]
-        for d, event in map(msgspec.structs.astuple, history.decisions)
+        for d, event, final in map(msgspec.structs.astuple, history.decisions)
     ]
     print_table(("Time", "Flow", "Event", "Outcome", "Reasons", "Amount", "Score"), rows, 5)
     if history.more:

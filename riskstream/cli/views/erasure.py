@@ -12,9 +12,10 @@ _NAMES = {
     "audit": "audit records",
     "backfill": "backfilled or stream events",
     "labels": "labels",
+    "verdicts": "verdicts",
     "windows": "windows in Redis",
     "graph_applications": "applications in the graph",
-    "verdict_notes": "verdict notes",
+    "verdict_notes": "notes and comments",
     "set_aside_rows": "set-aside rows",
 }
 
@@ -38,8 +39,8 @@ def print_erasure(report: "ErasureReport", whose: str, is_dry_run: bool) -> None
     lines += ["Erasure does not reach:", *(f"- {place}" for place in report.not_reached)]
     if is_dry_run:
         lines.append(
-            "Nothing was changed. Add --yes to erase these, with their windows, links, verdict "
-            "notes and set-aside rows; it cannot be undone."
+            "Nothing was changed. Add --yes to erase these, with their windows, links, notes, "
+            "comments and set-aside rows; it cannot be undone."
         )
     for line in lines:
         print(printable(line).replace("\n", "\\n"))

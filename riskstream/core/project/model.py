@@ -217,6 +217,8 @@ class Flow:
     loan_inputs: LoanInputs | None
     """None unless it makes offers."""
     notice: NoticeSettings | None
+    review_target_us: int
+    """The time in which a case should get its verdict."""
     tests: tuple[FlowTest, ...]
     evidence: EvidenceSettings | None
     mode: Mode

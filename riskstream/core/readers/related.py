@@ -17,6 +17,9 @@ DECIDED = "<decided>"
 """The column with each event's outcome, as a place in `OUTCOMES`, where windows need that. An
 archived event has the outcome's name under this key."""
 
+OVERRIDE = "override"
+"""The id of the revision by which a decline is overridden on appeal."""
+
 
 class StreamEvent(Struct, kw_only=True, gc=False):
     """A stream's event on its way to the archive. Like an audit record, it has only the mapped

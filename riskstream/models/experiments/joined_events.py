@@ -35,7 +35,7 @@ class EventRow(NamedTuple):
     verdict: int = NO_VERDICT
     label: int = NO_LABEL
     review: str | None = None
-    """The name of its review case, if it has one."""
+    """The name of its case, if it is a review or a decline."""
 
 
 class JoinedEvents:
@@ -73,11 +73,13 @@ class JoinedEvents:
         self._join(list({row[0] for row in rows}))
 
     def add_verdicts(self, outcomes: Mapping[str, str]) -> None:
-        known = self._column(f"SELECT review FROM verdicts WHERE review {_AMONG}", outcomes)
-        new = outcomes.keys() - known
+        """Adds the new ones. An approval replaces the decline that it overrides."""
+        query = f"SELECT review, outcome FROM verdicts WHERE review {_AMONG}"
+        known = dict(self._db.execute(query, [_as_json(outcomes)]))
         places = {str(outcome): place for place, outcome in enumerate(OUTCOMES)}
-        rows = [(review, places[outcomes[review]]) for review in new]
-        self._db.executemany("INSERT INTO verdicts VALUES (?, ?)", rows)
+        given = ((review, places[outcome]) for review, outcome in outcomes.items())
+        new = {review: place for review, place in given if place < known.get(review, len(places))}
+        self._db.executemany("INSERT OR REPLACE INTO verdicts VALUES (?, ?)", new.items())
         self._join_reviews(new)
 
     def mature(self, until_us: float) -> None:

@@ -13,9 +13,9 @@ import numpy as np
 from msgspec import Struct, field
 
 from riskstream.audit.archive.store import archive_key, day_of, kind_of
-from riskstream.audit.labels.verdicts import case_id
 from riskstream.audit.log import AuditLog, DecisionFilter
 from riskstream.audit.queries.review_case import amount_of
+from riskstream.audit.reviews.verdicts import case_id
 from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import OUTCOMES, Audit
@@ -26,7 +26,7 @@ from riskstream.inference.registry.experiments import ExperimentRecord
 from riskstream.models.experiments.joined_events import LABEL_ROW, EventRow, JoinedEvents
 from riskstream.models.experiments.sums import ARMS, GROUPS, SUMS, ArmSums
 
-_FORMAT = 1
+_FORMAT = 2
 _SHAPE = len(ARMS), len(SUMS), GROUPS
 _MOST_POLICIES = 100
 _MOST_AMOUNT = 1e12
@@ -189,8 +189,8 @@ class ExperimentTally:
             asked = min(max(amount_of(audit) or 0, 0), _MOST_AMOUNT)
             amount = decision.offer.limit if decision.offer else asked
             outcome = OUTCOMES.index(decision.outcome)
-            is_review = decision.outcome == "review"
-            review = case_id(decision.flow, decision.event_id) if is_review else None
+            takes_verdict = decision.outcome in ("review", "decline")
+            review = case_id(decision.flow, decision.event_id) if takes_verdict else None
             facts = key, arm, unit % GROUPS, times_us[key], outcome, asked, amount
             rows.append(EventRow(*facts, review=review))
             times.append(decision.decided_at)

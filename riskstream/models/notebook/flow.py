@@ -200,11 +200,11 @@ class RiskFlow:
     def decisions(self, since: Moment = None, until: Moment = None) -> pa.Table:
         """The flow's archived decisions, with the columns of `audit export`. Each event has one."""
         project = _load(self._folder)
-        exporter = DecisionExporter([project.flow(self.name)])
-        wanted = DecisionFilter(self.name, *as_period(project, since, until))
+        wanted = DecisionFilter(project.flow(self.name).name, *as_period(project, since, until))
         log = AuditLog(project)
         log.require_archive()
-        tables = map(exporter.table, log.scan(wanted, "Reading decisions"))
+        exporter = DecisionExporter(log, wanted)
+        tables = exporter.tables("Reading decisions")
         return pa.concat_tables([exporter.schema.empty_table(), *tables])
 
     def _run(

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from riskstream.audit.labels.verdicts import VerdictStore
+from riskstream.audit.reviews.store import VerdictStore
+from riskstream.audit.reviews.verdicts import StoredVerdict
 from riskstream.core.errors import InputError, name_some, suggest
 from riskstream.core.expressions.expression import Expression
 from riskstream.core.project.model import Flow, Project
@@ -15,7 +16,13 @@ from riskstream.core.readers.events import Events
 from riskstream.core.readers.files.chunks import MemoryTable
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.readers.labels import LabelVersions
-from riskstream.core.readers.related import RelatedHistory, Revision, Revisions, revisions_in
+from riskstream.core.readers.related import (
+    OVERRIDE,
+    RelatedHistory,
+    Revision,
+    Revisions,
+    revisions_in,
+)
 from riskstream.core.runtime.telemetry import warn
 from riskstream.core.times import DAY, format_time
 from riskstream.feature_store.series import rows_of
@@ -45,16 +52,29 @@ def with_related(
         if source != NO_EVENTS:
             _report_mismatch(flow, history, name, own)
             _report_none_passed(other, own.events)
-    if archive and any(series.is_settled for series in flow.windows):
-        revisions += VerdictStore(project).revisions(flow.name)
+    is_settled = any(series.is_settled for series in flow.windows)
+    if archive and (is_settled or flow.lending):
+        verdicts = VerdictStore(project).since(flow.name)
+        revisions += [own.revision() for own in verdicts if is_settled]
+        history = _with_final_declines(history, verdicts) if flow.lending else history
     by_id: dict[str, list[Revision]] = defaultdict(list)
     for event_id, revision in revisions:
         by_id[event_id].append(revision)
     failed = {event_id for event_id, revision in revisions if revision.kind == "failed"}
+    failed -= {event_id for event_id, revision in revisions if revision.id == OVERRIDE}
     if failed:  # They never went through, so they can never be charged back.
         rows = np.flatnonzero([event_id in failed for event_id in history.events.ids])
         history = history.with_versions(LabelVersions.declines(rows, history.times_us))
     return replace(history, related=RelatedHistory(sources, dict(by_id)))
+
+
+def _with_final_declines(
+    history: LabelledHistory, verdicts: list[StoredVerdict]
+) -> LabelledHistory:
+    """The history, in which what a person declined is no loan, and what they approved is one."""
+    declined = {own.verdict.event_id: own.verdict.outcome == "decline" for own in verdicts}
+    pairs = zip(history.events.ids, history.was_declined.tolist(), strict=True)
+    return replace(history, was_declined=np.array([declined.get(*own) for own in pairs], bool))
 
 
 def lacking_history(flow: Flow, names: list[str]) -> InputError:

@@ -2,18 +2,30 @@
 
 import asyncio
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
+from msgspec import Meta
+from msgspec.structs import asdict
 
+from riskstream.audit.reviews.verdicts import final_outcome
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.messages.payloads import MAX_MESSAGE_BYTES
+from riskstream.core.records import Decision, Outcome, Verdict
 from riskstream.decisions.pipeline.trace_context import TRACE_HEADERS
 from riskstream.streams.admin import end_offsets
 from riskstream.web.api.batcher import PARTITION, RequestBatcher
 from riskstream.web.http.bodies import read_body
 from riskstream.web.http.context import KEY_HOLDERS, PRODUCERS, RequestContext, Route, ServerContext
 from riskstream.web.keys import ApiKey
+
+
+class FinalDecision(Decision, kw_only=True):
+    """A decision as it was made, with what people have made of it since."""
+
+    final_outcome: Annotated[Outcome, Meta(description="The last verdict's, or else `outcome`.")]
+    verdicts: Annotated[list[Verdict], Meta(description="In order. The last one stands.")]
 
 
 def routes(server: ServerContext) -> list[Route]:
@@ -64,4 +76,7 @@ def routes(server: ServerContext) -> list[Route]:
 
 async def _look_up(ctx: RequestContext) -> web.Response:
     audit = await ctx.find_audit(ctx.request.match_info["event_id"], "event_id")
-    return web.Response(body=msgspec.json.encode(audit.decision), content_type="application/json")
+    d = audit.decision
+    verdicts = [own.verdict for own in await ctx.offload(ctx.server.reviews.verdicts_on, d)]
+    found = FinalDecision(**asdict(d), final_outcome=final_outcome(d, verdicts), verdicts=verdicts)
+    return web.Response(body=msgspec.json.encode(found), content_type="application/json")

@@ -8,17 +8,21 @@ import msgspec
 from aiohttp import web
 
 from riskstream import __version__
+from riskstream.audit.reviews.casework import Appeal
 from riskstream.core.errors import RiskstreamError
 from riskstream.core.lists.typed_list import managed_lists
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Decision, Label
 from riskstream.drift.reference import load_reference
 from riskstream.inference.registry.store import ModelRegistry
+from riskstream.web.api.decisions import FinalDecision
 from riskstream.web.api.event_schema import Schema, event_schema, model_facts
 from riskstream.web.api.lists import OPERATIONS, ListChanged
 from riskstream.web.api.streams import Counted
+from riskstream.web.api.verdicts import AppealRequest
 from riskstream.web.http.context import ANYONE, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import MEDIA_TYPE, Problem
+from riskstream.web.reviews.verdict_requests import VerdictRequest
 
 _FRESH_S = 5
 _REFERENCE = "#/components/schemas/{name}"
@@ -55,7 +59,8 @@ def routes(server: ServerContext) -> list[Route]:
 
 
 def document(project: Project) -> Schema:
-    _, schemas = msgspec.json.schema_components((Decision, Label, Problem), ref_template=_REFERENCE)
+    bodies = Decision, FinalDecision, Label, Problem, VerdictRequest, AppealRequest, Appeal
+    _, schemas = msgspec.json.schema_components(bodies, ref_template=_REFERENCE)
     schemas["Label"]["properties"]["flow"] = {"enum": list(project.flows)}
     paths: Schema = {}
     for flow in project.flows.values():
@@ -98,11 +103,23 @@ def _paths_of(project: Project, flow: Flow) -> Schema:
     name = flow.name
     path = f"/v1/flows/{name}/decisions"
     decide = _operation(f"decide_{name}", "Decide", 200, "Decision", (*_BODY_REFUSALS, 403, 409))
-    find = _operation(f"find_{name}", "Look up a decision", 200, "Decision", (401, 404, 429, 503))
+    find = _operation(
+        f"find_{name}", "Look up a decision", 200, "FinalDecision", (401, 404, 429, 503)
+    )
+    refusals = (*_BODY_REFUSALS, 403, 404, 409)
+    verdict = _operation(f"verdict_{name}", "Give a verdict", 200, "Verdict", refusals)
+    answers = verdict["responses"]
+    answers["202"] = answers["200"] | {"description": "It is saved, and will be published."}
+    answers["409"]["description"] = "Another verdict stands, or the decision takes none."
+    appeal = _operation(f"appeal_{name}", "Appeal against a decline", 200, "Appeal", refusals)
+    appeal["responses"]["200"]["description"] = "It waits for a second person."
+    appeal["responses"]["409"]["description"] = "The event does not stand declined."
     event_id = {"name": "event_id", "in": "path", "required": True, "schema": {"type": "string"}}
     return {
         path: {"post": decide | _request_body(f"Event.{name}") | _champion(project, flow)},
         path + "/{event_id}": {"get": find | {"parameters": [event_id]}},
+        f"/v1/flows/{name}/verdicts": {"post": verdict | _request_body("VerdictRequest")},
+        f"/v1/flows/{name}/appeals": {"post": appeal | _request_body("AppealRequest")},
     }
 
 

@@ -11,7 +11,8 @@ from riskstream.audit.archive.search import EntityQuery
 from riskstream.audit.integrity.orders import OrderLog, RetentionOrder
 from riskstream.audit.integrity.removal import plan_pruning
 from riskstream.audit.labels.index import LabelIndex
-from riskstream.audit.labels.verdicts import StoredVerdict, VerdictStore, case_id
+from riskstream.audit.reviews.store import VerdictStore
+from riskstream.audit.reviews.verdicts import StoredVerdict, case_id
 from riskstream.core.project.loader import load_project
 from riskstream.core.records import Verdict
 from riskstream.core.times import now_us

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from riskstream.audit.labels.verdicts import StoredVerdict
 from riskstream.audit.log import AuditLog
+from riskstream.audit.reviews.verdicts import StoredVerdict
 from riskstream.core.records import Offer, Verdict
 from riskstream.core.times import format_time, now_us
 from riskstream.inference.registry.store import ModelRegistry

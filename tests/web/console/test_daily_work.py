@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
-from riskstream.audit.labels.verdicts import VerdictStore, case_id
+from riskstream.audit.reviews.store import VerdictStore
+from riskstream.audit.reviews.verdicts import case_id
 from riskstream.core.project.loader import load_project
 from riskstream.core.times import DAY, MINUTE, format_time
 from tests.audit.business import START_US, History, audit

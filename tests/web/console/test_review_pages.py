@@ -10,7 +10,8 @@ import pytest
 import redis
 from playwright.sync_api import expect
 
-from riskstream.audit.labels.verdicts import StoredVerdict, VerdictStore
+from riskstream.audit.reviews.store import VerdictStore
+from riskstream.audit.reviews.verdicts import StoredVerdict
 from riskstream.core.project.loader import load_project
 from riskstream.core.records import Verdict
 from tests.decisions.lending import lender
@@ -117,7 +118,7 @@ def test_a_review_is_resolved_its_label_arrives_and_the_next_case_follows(api, a
         api.decide(payment(number, amount=amount, pan=f"c{number}"))
     assert listed(api, "reviews")[:3] == ["p21", "p22", "p20"]
     page.get_by_role("navigation").get_by_role("link", name="Reviews").click()
-    page.get_by_role("link", name="Start reviewing").click()
+    page.get_by_role("button", name="Start reviewing").click()
     page.get_by_label("Note").fill(f"The holder of {CARD} denies it")
     page.get_by_role("button", name="Decline").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("p22")

@@ -7,16 +7,17 @@ import pytest
 from msgspec.structs import replace
 
 from riskstream.audit.labels.finder import is_bad
-from riskstream.audit.labels.verdicts import label_for
 from riskstream.audit.log import AuditLog
 from riskstream.audit.queries.review_case import ReviewCase
 from riskstream.audit.queries.search import SearchQuery, search_decisions
+from riskstream.audit.reviews.verdicts import label_for
 from riskstream.core.errors import ServiceError
 from riskstream.core.readers.label_reports import LabelReport, read_label_messages
 from riskstream.core.records import Verdict
 from riskstream.core.runtime.storage import Storage
 from riskstream.web.reviews.service import ReviewService
 from riskstream.web.reviews.similarity import likeness
+from riskstream.web.reviews.verdict_requests import VerdictRequest
 from tests.audit.sealed import FLOW, Sealed
 from tests.decisions.lending import lender
 from tests.support.payments import CARD
@@ -35,6 +36,11 @@ def sealed(tmp_path, monkeypatch):
 @pytest.fixture
 def service(sealed):
     return ReviewService(sealed.project, "none")
+
+
+def decide(service, sealed, audit, outcome, by="analyst-1"):
+    request = VerdictRequest(event_id=audit.decision.event_id, outcome=outcome)
+    return service.decide(sealed.project, audit, request, by)
 
 
 def review(sealed, number, score=0.5, mode="live", **event):
@@ -93,8 +99,9 @@ def test_a_search_stops_at_its_bound_and_goes_on_from_there(sealed, monkeypatch)
     for number in range(6):
         sealed.add([number])
     card = sealed.project.hash_card(CARD)
-    first = search_decisions(sealed.project, "none", SearchQuery(card), 10)
-    rest = search_decisions(sealed.project, "none", SearchQuery(card, before=first.stopped_at), 10)
+    log = AuditLog(sealed.project, "none")
+    first = search_decisions(log, SearchQuery(card), 10)
+    rest = search_decisions(log, SearchQuery(card, before=first.stopped_at), 10)
     assert [[a.decision.event_id for a in f.audits] for f in (first, rest)] == [
         ["p4", "p2"],
         ["p0"],
@@ -115,20 +122,17 @@ def test_a_crash_before_the_verdict_is_written_leaves_the_case_open(sealed, serv
     with monkeypatch.context() as patch:
         patch.setattr(Storage, "write", die_at_the_verdict)
         with pytest.raises(SystemExit):
-            service.decide(sealed.project, audit.decision, "approve", "analyst-1", "")
+            decide(service, sealed, audit, "approve")
     (case,) = service.verdicts.unsent()
     assert (service.verdicts.recover(case), service.verdicts.unsent()) == (None, set())
     assert waiting(sealed, service) == ["p1"]
-    assert service.decide(sealed.project, audit.decision, "decline", "analyst-2", "")[1]
+    assert decide(service, sealed, audit, "decline", "analyst-2").is_new
     assert waiting(sealed, service) == []
 
 
 def test_approving_a_payment_that_is_already_charged_back_makes_no_label(sealed, service):
     sealed.add_labels("p1")
-    stored = [
-        service.decide(sealed.project, review(sealed, n).decision, "approve", "analyst-1", "")[0]
-        for n in (1, 2)
-    ]
+    stored = [decide(service, sealed, review(sealed, n), "approve").stored for n in (1, 2)]
     assert [own.label and own.label.bad for own in stored] == [None, False]
 
 

@@ -69,7 +69,7 @@ CREDIT_KEYS = ("protected", "scorecard", "reasons", "pricing", "notice")
 POLICY_KEYS = (
     *("mode", "deadline", "fallback", "model", "thresholds", "rules", "tests"),
     *("outputs", "decision_tables", "experiment"),
-    *("drift", "retraining", "rollout", "exploration"),
+    *("drift", "retraining", "rollout", "exploration", "reviews"),
     *CREDIT_KEYS,
 )
 """The keys that say how an event is decided, and not what is read or computed for it."""
@@ -186,6 +186,7 @@ def _read_flow(
     evidence = with_source_conditions(setting, evidence, reader, deadline)
     model_inputs = _read_model_inputs(setting["model"], fields, reader, barred)
     pricing = lending.pricing if lending else None
+    review_target = setting["reviews"].only("target")["target"]
     return Flow(
         name=name,
         kind=kind,
@@ -216,6 +217,9 @@ def _read_flow(
         lending=lending,
         loan_inputs=loan_inputs(fields, reader.features, pricing.term) if pricing else None,
         notice=read_notice(setting["notice"], kinds),
+        review_target_us=review_target.duration(
+            "2d" if is_credit else "4h", least="1m", most="30d"
+        ),
         tests=(),
         model_on_missing=_read_outcome(setting["model"]["on_missing"]),
         thresholds=_read_thresholds(setting["thresholds"]),

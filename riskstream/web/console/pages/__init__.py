@@ -9,9 +9,11 @@ To add a page:
 """
 
 from riskstream.web.console.pages import (
+    case_forms,
     changes,
     decision,
     drift,
+    entity,
     experiments,
     flow_tests,
     impairments,
@@ -31,6 +33,7 @@ from riskstream.web.console.pages import (
 )
 
 PAGES = (
+    *(case_forms, entity),
     *(sign_in, single_sign_on, impairments, managed_list, tables, flow_tests),
     *(overview, search, decision, reviews, reports, drift, models),
     *(rules, lists, tuning, experiments, changes, webhooks),

@@ -6,6 +6,7 @@ from datetime import UTC
 
 from aiohttp import web
 
+from riskstream.audit.log import AuditLog
 from riskstream.audit.queries.search import (
     MOST_FILES,
     SearchQuery,
@@ -23,7 +24,7 @@ from riskstream.core.times import parse_moment
 from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page, redirect
 from riskstream.web.http.context import (
-    ANALYSTS,
+    READERS,
     MenuEntry,
     RequestContext,
     Route,
@@ -34,7 +35,9 @@ from riskstream.web.http.problems import RefusedError
 from riskstream.web.reviews.dead_letters import dead_letters_of
 
 _MENU = MenuEntry(
-    "Decisions", "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM21 21l-5-5", (link("decision"),)
+    "Decisions",
+    "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM21 21l-5-5",
+    (link("decision"), link("entity")),
 )
 _SHOWN = 100
 _MAX_TEXT = 1000
@@ -63,7 +66,7 @@ class _Findings:
 
 
 def routes(_server: ServerContext) -> list[Route]:
-    return [Route("GET", link("search"), _search, ANALYSTS, _MENU)]
+    return [Route("GET", link("search"), _search, READERS, _MENU)]
 
 
 async def _search(ctx: RequestContext) -> web.Response:
@@ -86,18 +89,19 @@ def _hidden(project: Project, text: str) -> str:
 
 
 async def _results(ctx: RequestContext) -> web.Response:
-    project, kafka = ctx.project, ctx.server.kafka
+    project = ctx.project
+    log = ctx.server.reviews.log(project)
     dates = DateRange.of(ctx.request.query, UTC)
     query = _query(ctx, dates)
     text = query.text
     kept = {"flow": query.flow, "outcome": query.outcome, "field": query.entity, **dates.texts}
-    found = await ctx.offload(_find, project, kafka, query)
+    found = await ctx.offload(_find, log, query)
     # A card number must stay out of the browser's history and the page. An id may pass the check
     # digit, so only a record can show that the text is an id.
     hidden = _hidden(project, text)
     if hidden != text and not found.has_in_the_clear(project, text):
         bare = SearchQuery(text)
-        unfiltered = found if query == bare else await ctx.offload(_find, project, kafka, bare)
+        unfiltered = found if query == bare else await ctx.offload(_find, log, bare)
         if not unfiltered.has_in_the_clear(project, text):
             return redirect(link("search", q=hidden, **kept))
     audits = found.decisions.audits
@@ -148,13 +152,14 @@ def _query(ctx: RequestContext, dates: DateRange) -> SearchQuery:
     )
 
 
-def _find(project: Project, kafka: str, query: SearchQuery) -> _Findings:
-    found = _Findings(search_decisions(project, kafka, query, _SHOWN))
+def _find(log: AuditLog, query: SearchQuery) -> _Findings:
+    project = log.project
+    found = _Findings(search_decisions(log, query, _SHOWN))
     is_for_an_id = query.text and not (query.entity or query.before or query.older_than)
     if not is_for_an_id or found.decisions.lacks_tail:
         return found
     events = [own for own in events_named(project, query.text) if query.flow in (None, own[0])]
     try:
-        return replace(found, letters=dead_letters_of(project, kafka, events))
+        return replace(found, letters=dead_letters_of(project, str(log.kafka), events))
     except RiskstreamError as error:
         return replace(found, letters_problem=scrub(str(error)))
