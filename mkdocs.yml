@@ -94,7 +94,9 @@ nav:
       - API and console:
           - guides/api.md
           - guides/console.md
+          - guides/search.md
           - guides/reviews.md
+          - guides/verdicts.md
           - guides/reports.md
           - guides/webhooks.md
           - guides/changes.md

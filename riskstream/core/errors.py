@@ -32,6 +32,8 @@ class ServiceError(RiskstreamError):
 
     def __init__(self, service: str, address: str, problem: object) -> None:
         super().__init__(f"{service} at {address}: {' '.join(str(problem).split())}")
+        self.service = service
+        """Such as Kafka, Redis or the archive."""
         self._parts = service, address, str(problem)
 
     def __reduce__(self) -> tuple[type, tuple[str, ...]]:

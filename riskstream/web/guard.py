@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from riskstream.core.errors import InputError, RiskstreamError
+from riskstream.core.errors import InputError, RiskstreamError, ServiceError
 from riskstream.decisions.monitoring.metrics import HTTP_REQUESTS, HTTP_SECONDS
 from riskstream.web.console.render import CONSOLE, KEYS_ARE_OFF, SESSION_COOKIE, refusal_page
 from riskstream.web.governance.project_files import BrokenProjectError
@@ -170,6 +170,8 @@ def _refusal_for(error: Exception, route: Route) -> RefusedError:
         return RefusedError(422, "unusable", str(error))
     if isinstance(error, RiskstreamError):
         log.warning("%s %s: %s", route.method, route.path, error)
-        return RefusedError(503, "unavailable", str(error))
+        is_redis = isinstance(error, ServiceError) and error.service == "Redis"
+        heading = "Redis does not answer" if is_redis else ""
+        return RefusedError(503, "unavailable", str(error), heading=heading)
     log.error("%s %s failed", route.method, route.path, exc_info=error)
     return RefusedError(500, "internal", "the server failed; its log says why")

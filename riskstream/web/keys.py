@@ -3,7 +3,6 @@
 import hmac
 import re
 import secrets
-import unicodedata
 from hashlib import sha256
 from string import ascii_lowercase
 from typing import Literal
@@ -12,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from riskstream.audit.reviews.casework import person_id
 from riskstream.core.errors import InputError, suggest
 from riskstream.core.project.model import Project
 from riskstream.core.runtime.storage import Storage
@@ -57,11 +57,7 @@ def key_id_of(text: str) -> str | None:
 
 def is_same_person(name: str, other: str) -> bool:
     """Whether two recorded names are one person's: case, spacing and Unicode form do not count."""
-    return _folded(name) == _folded(other)
-
-
-def _folded(name: str) -> list[str]:
-    return unicodedata.normalize("NFKC", name).casefold().split()
+    return person_id(name) == person_id(other)
 
 
 class KeyStore:

@@ -18,6 +18,7 @@ from riskstream.core.errors import RiskstreamError
 from riskstream.core.findings import Finding, failure
 from riskstream.core.privacy import scrub
 from riskstream.core.project.model import Project
+from riskstream.web.sso.check import check_single_sign_on
 
 Checks = Callable[[Project], Iterable[Finding]]
 AREAS: dict[str, Checks] = {
@@ -30,6 +31,7 @@ AREAS: dict[str, Checks] = {
     "keys": check_keys,
     "data_sources": check_data_sources,
     "webhooks": check_webhooks,
+    "single_sign_on": check_single_sign_on,
 }
 _REST = Finding(
     "the rest", "not_checked", "this area's other checks could not run", "mend that, and run again"

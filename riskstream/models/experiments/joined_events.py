@@ -1,7 +1,7 @@
 """An experiment's events in SQLite, joined to their labels and verdicts whichever came first."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from riskstream.audit.archive.rows import label_of_row
 from riskstream.audit.columns import label_versions
+from riskstream.audit.reviews.store import VerdictStore
 from riskstream.core.columns import Numbers
 from riskstream.core.project.model import Flow
 from riskstream.core.records import OUTCOMES
@@ -72,14 +73,17 @@ class JoinedEvents:
         self._db.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._join(list({row[0] for row in rows}))
 
-    def add_verdicts(self, outcomes: Mapping[str, str]) -> None:
-        """Adds the new ones. An approval replaces the decline that it overrides."""
+    def add_verdicts(self, store: VerdictStore, since_day: str) -> None:
+        """Adds those that are new, or that have overridden a known one."""
+        outcomes = store.outcomes(since_day)
         query = f"SELECT review, outcome FROM verdicts WHERE review {_AMONG}"
         known = dict(self._db.execute(query, [_as_json(outcomes)]))
-        places = {str(outcome): place for place, outcome in enumerate(OUTCOMES)}
-        given = ((review, places[outcome]) for review, outcome in outcomes.items())
-        new = {review: place for review, place in given if place < known.get(review, len(places))}
-        self._db.executemany("INSERT OR REPLACE INTO verdicts VALUES (?, ?)", new.items())
+        new = [own for own in outcomes if own not in known or OUTCOMES[known[own]] != outcomes[own]]
+        rows = [
+            (own.case, OUTCOMES.index(own.verdict.outcome), OUTCOMES.index(own.verdict.answers))
+            for own in filter(None, map(store.get, new))
+        ]
+        self._db.executemany("INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)", rows)
         self._join_reviews(new)
 
     def mature(self, until_us: float) -> None:
@@ -104,7 +108,8 @@ class JoinedEvents:
 
     def _join_batch(self, keys: str) -> None:
         """Gives those that are events of the experiment their verdicts and labels of now."""
-        verdict = "SELECT v.outcome FROM verdicts v WHERE v.review = events.review"
+        is_own = "v.review = events.review AND v.answers = events.outcome"
+        verdict = f"SELECT v.outcome FROM verdicts v WHERE {is_own}"
         rows = self._db.execute(
             f"SELECT key, coalesce(({verdict}), {NO_VERDICT}), {_COUNTED} FROM events "
             f"WHERE key {_AMONG} AND arm IS NOT NULL",

@@ -124,7 +124,7 @@ class ExperimentTally:
             advance(1)
             if time.monotonic() > until_s:
                 break
-        events.add_verdicts(self._log.verdicts.outcomes(since_day))
+        events.add_verdicts(self._log.verdicts, since_day)
         if not names and maturity_us is not None and progress.latest_us:
             events.mature(watermark_us(progress.latest_us) - maturity_us)
         if not names and not problems:

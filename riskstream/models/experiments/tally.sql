@@ -15,4 +15,7 @@ CREATE TABLE IF NOT EXISTS labels (
     key INTEGER, bad INTEGER, time INTEGER, kind TEXT, source TEXT, received_at INTEGER
 );
 CREATE INDEX IF NOT EXISTS labels_by_key ON labels (key);
-CREATE TABLE IF NOT EXISTS verdicts (review TEXT PRIMARY KEY, outcome INTEGER) WITHOUT ROWID;
+-- `answers` is the outcome of the decision that the verdict is about.
+CREATE TABLE IF NOT EXISTS verdicts (
+    review TEXT PRIMARY KEY, outcome INTEGER, answers INTEGER
+) WITHOUT ROWID;

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct, field
 from riskstream.core.errors import RiskstreamError, suggest
 from riskstream.core.lists.editing import MAX_NOTE
 from riskstream.core.lists.typed_list import managed_lists
-from riskstream.core.privacy import mask_long_numbers
+from riskstream.web.api.json_bodies import read_json
 from riskstream.web.governance.edits import StaleError
 from riskstream.web.governance.entry_edits import (
     MAX_VALUES,
@@ -26,7 +26,6 @@ from riskstream.web.governance.entry_edits import (
     plan_entry_edit,
 )
 from riskstream.web.governance.list_views import EntryPage
-from riskstream.web.http.bodies import read_body
 from riskstream.web.http.context import ANALYSTS, READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import Role
@@ -154,13 +153,7 @@ async def _answer(operation: ListOperation, ctx: RequestContext) -> web.Response
     if name not in managed:
         hint = suggest(name[:100], managed) or "; only one with 'managed: true' has these routes"
         raise RefusedError(404, "unknown_list", f"there is no such managed list{hint}", "list")
-    content = await read_body(ctx.request, _MAX_BYTES)
-    try:
-        body = msgspec.json.decode(content or b"{}", type=operation.request)
-    except msgspec.ValidationError as error:
-        raise RefusedError(422, "unusable", mask_long_numbers(str(error))[:300]) from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise RefusedError(400, "invalid_json", "the body is not valid JSON") from None
+    body = await read_json(ctx.request, operation.request, _MAX_BYTES)
     answer = await operation.run(ctx, name, body)
     status = 202 if isinstance(answer, ListChanged) and answer.state == "proposed" else 200
     return web.Response(

@@ -146,11 +146,7 @@ def refusal_page(ctx: RequestContext, refusal: RefusedError) -> web.Response:
 
 
 def _title(refusal: RefusedError) -> str:
-    if refusal.heading:
-        return refusal.heading
-    if refusal.detail.startswith("Redis at "):
-        return "Redis does not answer"
-    return _TITLES.get(refusal.status, "This cannot be done as asked")
+    return refusal.heading or _TITLES.get(refusal.status, "This cannot be done as asked")
 
 
 def _typed(ctx: RequestContext) -> dict[str, str]:

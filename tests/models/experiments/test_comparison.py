@@ -27,10 +27,15 @@ def warnings(folder):
     return [own["code"] for own in shown(folder)["comparison"]["warnings"]]
 
 
-def give_verdict(project, event_id, outcome):
+def give_verdict(project, event_id, outcome, **appeal):
     now, store = format_time(now_us()), AuditLog(project).verdicts
     verdict = Verdict(
-        flow="transactions", event_id=event_id, outcome=outcome, by="ann", decided_at=now
+        flow="transactions",
+        event_id=event_id,
+        outcome=outcome,
+        by="analyst-1",
+        decided_at=now,
+        **appeal,
     )
     store.mark_sent(store.give(StoredVerdict(verdict=verdict, note="", label=None)), now[:10])
 
@@ -40,6 +45,8 @@ def plain_figures(firsts, labels, verdicts, today, arm):
     events = [own for own in firsts.values() if own["arm"] == arm and own["name"] == "strict"]
 
     def final(own):
+        if own.get("is_overridden"):
+            return "approve"
         return verdicts.get(own["id_"], "review") if own["outcome"] == "review" else own["outcome"]
 
     def money(some):
@@ -94,6 +101,11 @@ def test_figures_equal_a_plain_count_with_repeats_late_labels_and_verdicts(tmp_p
             outcome = verdicts.setdefault(f"p{number}", draw.choice(["approve", "decline"]))
             give_verdict(project, f"p{number}", outcome)
         totals = ExperimentTally(project, flow, record, tmp_path).catch_up()
+    for id_, own in list(firsts.items())[::2]:
+        earlier = verdicts.get(id_)
+        if (own["outcome"], earlier) in (("review", "decline"), ("decline", None)):
+            give_verdict(project, id_, "approve", overrides="decline", sequence=1 + bool(earlier))
+            own["is_overridden"] = True
     stopped = [f"p{n}" for n in range(1400, 1500)]
     label(project, stopped, False, kind="did_not_go_through")
     labels |= dict.fromkeys(stopped, "stopped")

@@ -150,6 +150,7 @@ def test_an_oversized_body_is_refused_before_it_has_all_been_sent(api, head, bod
 def test_a_decision_can_be_looked_up_at_once_and_from_the_archive(api):
     event_id = "odd/id ?#é"
     decision = api.decide(payment(30, id=event_id)).json()
+    decision |= {"final_outcome": "approve", "verdicts": []}
     path = f"{DECISIONS}/{quote(event_id, '')}"
     assert api.get(path).json() == decision
     api.deployment.wait(lambda: _is_archived(api.deployment))

@@ -94,7 +94,7 @@ def test_a_declined_payment_is_found_by_its_card_before_it_is_archived(api, page
     expect(page.get_by_role("region", name="Timeline").locator("tbody tr")).to_have_count(3)
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
     page.get_by_role("link", name="s1", exact=True).click()
-    expect(page.locator("tbody tr")).to_have_count(4)
+    expect(page.get_by_role("region", name="Decisions").locator("tbody tr")).to_have_count(4)
 
 
 def test_any_id_finds_a_decision_and_a_repeat_is_listed_once(api):

@@ -52,7 +52,6 @@ pytestmark = pytest.mark.filterwarnings(
 )  # The provider's.
 CHANGES, RULE = "/console/changes", "/console/rules/edit"
 TABLE = "/console/tables/edit?name=limits"
-_LATER = ("/console/search", "/console/decision", "/console/reviews")
 _ids = count()
 
 
@@ -267,7 +266,7 @@ class TestViewer:
         api, key = site.apis[0], site.keys["ed"]
         before = log_of(site).entries()
         may_post = set()
-        for route in (route for route in routes if route.roles and route.path not in _LATER):
+        for route in (route for route in routes if route.roles):
             path = route.path.replace("{flow}", "transactions").replace("{list}", "blocked")
             status = api.call(route.method, re.sub(r"\{.*?\}", "1", path), key).status_code
             if route.method == "GET":
@@ -287,7 +286,7 @@ class TestViewer:
 
     def test_a_viewer_is_shown_no_form_but_to_look_up_and_to_sign_out(self, site, routes):
         proposal = send(site, "cy", TABLE, action="activate", rows="merchant,limit\ns1,1\n")
-        paths = [route.path for route in routes if route.menu and route.path not in _LATER] + [
+        paths = [route.path for route in routes if route.menu] + [
             TABLE,
             RULE,
             f"{RULE}?name=large",
