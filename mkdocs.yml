@@ -98,6 +98,7 @@ nav:
           - guides/reviews.md
           - guides/verdicts.md
           - guides/reports.md
+          - guides/sql.md
           - guides/webhooks.md
           - guides/changes.md
   - Operate:

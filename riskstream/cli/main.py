@@ -28,6 +28,7 @@ from riskstream.cli.commands.lists import lists
 from riskstream.cli.commands.models import models
 from riskstream.cli.commands.report import report
 from riskstream.cli.commands.reshard import reshard
+from riskstream.cli.commands.sql import sql
 from riskstream.cli.commands.stack import stack
 from riskstream.cli.commands.text import text
 from riskstream.cli.commands.webhooks import webhooks
@@ -41,7 +42,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters, webhooks),
     "Size a deployment": (capacity, reshard, gpu, deploy),
-    "Oversee models and decisions": (report, models, lists, audit),
+    "Oversee models and decisions": (report, sql, models, lists, audit),
     "Check loan applications": (documents, graph, text),
 }
 

@@ -116,7 +116,7 @@ def write_tables(
 def _json_lines(table: "pa.Table") -> bytes:
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
     objects = map(dict, map(zip, repeat(table.column_names), rows))
-    return msgspec.json.Encoder().encode_lines(objects)
+    return msgspec.json.Encoder(decimal_format="number").encode_lines(objects)
 
 
 def _csv_lines(columns: Sequence["pa.Array"]) -> bytes:

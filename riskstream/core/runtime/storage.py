@@ -34,25 +34,25 @@ class Storage:
         self.name = without_password(location) if "://" in location else location
         self._title = title
         try:
-            self._files, root = (
+            self.file_system, root = (
                 fs.FileSystem.from_uri(location)
                 if "://" in location
                 else (fs.LocalFileSystem(), str(Path(location).resolve()))
             )
         except (pa.ArrowException, OSError):
             raise InputError(f"{title} at {self.name} cannot be opened") from None
-        self._root = f"{root.rstrip('/')}/{inner}"
-        self._is_local = isinstance(self._files, fs.LocalFileSystem)
+        self.root = f"{root.rstrip('/')}/{inner}"
+        self.is_local = isinstance(self.file_system, fs.LocalFileSystem)
 
     def write(self, path: str, content: bytes) -> None:
         with self._errors():
-            if self._is_local:
-                file = Path(self._root, path)
+            if self.is_local:
+                file = Path(self.root, path)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with atomic_write(file) as stream:
                     stream.write(content)
             else:
-                with self._files.open_output_stream(f"{self._root}/{path}", None) as stream:
+                with self.file_system.open_output_stream(f"{self.root}/{path}", None) as stream:
                     stream.write(content)
 
     def read(self, path: str) -> bytes | None:
@@ -60,48 +60,48 @@ class Storage:
         with (
             self._errors(path),
             suppress(FileNotFoundError),
-            self._files.open_input_stream(f"{self._root}/{path}", None) as stream,
+            self.file_system.open_input_stream(f"{self.root}/{path}", None) as stream,
         ):
             return bytes(stream.read())
         return None
 
     def has(self, path: str) -> bool:
         with self._errors(path):
-            return bool(self._files.get_file_info(f"{self._root}/{path}").is_file)
+            return bool(self.file_system.get_file_info(f"{self.root}/{path}").is_file)
 
     @contextmanager
     def opened(self, path: str) -> Iterator[pa.NativeFile]:
-        with self._errors(path), self._files.open_input_file(f"{self._root}/{path}") as file:
+        with self._errors(path), self.file_system.open_input_file(f"{self.root}/{path}") as file:
             yield file
 
     def entries(self, folder: str = "") -> list[fs.FileInfo]:
-        selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True)
+        selector = fs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
         with self._errors():
-            return list(self._files.get_file_info(selector))
+            return list(self.file_system.get_file_info(selector))
 
     def delete(self, path: str) -> None:
         """Deletes a file. It is no error if it has already gone."""
         with self._errors(path), suppress(FileNotFoundError):
-            self._files.delete_file(f"{self._root}/{path}")
+            self.file_system.delete_file(f"{self.root}/{path}")
 
     def tidy(self, folder: str) -> None:
         """Removes what killed writers left in a folder. A live writer fails, and tries again."""
         for entry in self.entries(folder):
             if entry.base_name.endswith(DRAFT_SUFFIX):
                 self.delete(f"{folder}/{entry.base_name}")
-        if self._is_local:
+        if self.is_local:
             with suppress(OSError):  # Only an empty one goes.
-                Path(self._root, folder).rmdir()
+                Path(self.root, folder).rmdir()
 
     def lock(self, name: str, wait_s: float) -> AbstractContextManager[None]:
         """A lock against every other process, on any machine. A crash releases it."""
-        return self._flock(name, wait_s) if self._is_local else self._claim(name, wait_s)
+        return self._flock(name, wait_s) if self.is_local else self._claim(name, wait_s)
 
     @contextmanager
     def _flock(self, name: str, wait_s: float) -> Iterator[None]:
-        lock = FileLock(Path(self._root, f".{name}.lock"), wait_s)
+        lock = FileLock(Path(self.root, f".{name}.lock"), wait_s)
         with self._errors():
-            Path(self._root).mkdir(parents=True, exist_ok=True)
+            Path(self.root).mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except Timeout:
@@ -130,7 +130,7 @@ class Storage:
 
         def withdraw() -> None:
             with suppress(OSError, pa.ArrowException):  # It then runs out by itself.
-                self._files.delete_file(f"{self._root}/{path}")
+                self.file_system.delete_file(f"{self.root}/{path}")
 
         while True:
             self.write(path, b"")
