@@ -211,6 +211,11 @@ def _left_in_project(project: Project, entity: EntityQuery) -> Iterator[str]:
         yield (
             "Data sources' values in Redis, until `remember` and `cache` end, and the vendors' own."
         )
+    if any({"case", "verdict"}.intersection(own.events) for own in project.webhooks.values()):
+        yield (
+            "What webhooks have sent or have yet to send, and the events' ids in their record of "
+            "deliveries, until later ones replace them."
+        )
     fields = project.fields_named(entity.field)
     for name, members in project.lists.items():
         stored = {as_stored(own, member, project.hash_card) for own in fields for member in members}

@@ -117,6 +117,16 @@ def test_an_erasure_that_finds_nothing_says_so(rotated):
     )
 
 
+def test_an_erasure_names_the_webhooks_that_are_sent_events(tmp_path):
+    sealed = Sealed(tmp_path)
+    sealed.add([0])
+    file = tmp_path / "riskstream.yaml"
+    text = file.read_text() + "webhooks: {ops: {url: '${URL}', format: slack, events: [EVENT]}}\n"
+    for event, is_named in [("drift_alert", False), ("verdict", True)]:
+        file.write_text(text.replace("EVENT", event))
+        assert ("webhooks" in " ".join(sealed.report(*ERASE)["not_reached"])) == is_named
+
+
 def test_every_machines_label_index_forgets_the_events(tmp_path):
     sealed = Sealed(tmp_path)
     sealed.add([1001, 1002])
