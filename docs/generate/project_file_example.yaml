@@ -30,10 +30,10 @@ streams:
     fields: {passed: boolean}
     settles: {flow: transactions, event: payment, passed: passed}
 console:
+  url: https://risk.example.com
   oidc:
     issuer: https://login.example.com
     client_id: riskstream
-    console_url: https://risk.example.com
     roles: {admin: [risk-admins]}
 flows:
   transactions:

@@ -34,10 +34,10 @@
   keys:
     second_approver: Whether an admin's change in the console needs [a second admin's approval](../guides/changes.md#require-a-second-approver).
     key_sign_in: {default: "`true`", text: Whether an API key opens the console. Only a project with `oidc` can turn it off.}
+    url: {value: URL, text: "Where browsers reach the servers, with no path. `oidc` needs it, and Slack messages link to it."}
     oidc: {value: Section, text: The OpenID Connect provider.}
     oidc.issuer: {value: URL, default: required, text: "The provider's issuer, exactly as its discovery document gives it."}
     oidc.client_id: {value: Text, default: required, text: The console's id at the provider.}
-    oidc.console_url: {value: URL, default: required, text: "Where browsers reach the servers, with no path."}
     oidc.roles: {value: Section, default: required, text: The groups that have each role. A person gets the strongest.}
     oidc.roles.admin: {value: List of groups, text: Who may change what is live.}
     oidc.roles.analyst: {value: List of groups, text: Who may work cases and propose changes.}

@@ -113,11 +113,11 @@ class _Guard:
         """Finds the caller, checks the role and takes from the quota, or raises 401, 403 or 429."""
         request = ctx.request
         scheme, _, text = request.headers.get("Authorization", "").partition(" ")
-        # A proxy may add a bearer token of its own, which must not hide a person's session.
         takes_keys = not is_page or ctx.project.console.key_sign_in
         if scheme.lower() == "bearer" and takes_keys:
             ctx.caller = await self.server.auth.by_key(text.strip())
-        elif is_page and (session := request.cookies.get(SESSION_COOKIE)):
+        # A proxy may add a bearer token of its own, which must not hide a person's session.
+        if is_page and not ctx.caller and (session := request.cookies.get(SESSION_COOKIE)):
             ctx.caller = await self.server.auth.by_session(session, ctx.project.console)
             ctx.session = session
         if not (key := ctx.caller):

@@ -24,7 +24,7 @@ DEFAULT_RATE = 5000
 BURST_S = 2
 """By default, a key may send this many seconds' worth of its rate at once."""
 _KEY = re.compile(r"rsk_([a-z]{10})_[A-Za-z0-9_-]{43}")
-_NAME = re.compile(r"\w[\w .@+-]{0,63}")
+_NAME = re.compile(r"\w[\w .@+'-]{0,63}")
 
 
 class ApiKey(Struct, frozen=True, kw_only=True):
@@ -72,7 +72,7 @@ class KeyStore:
     ) -> tuple[ApiKey, str]:
         """Stores a new key. Returns its record and its text, which cannot be had again."""
         if name is not None and not _NAME.fullmatch(name):
-            raise InputError("--name must be 1 to 64 letters, digits, spaces and . @ + - _")
+            raise InputError("--name must be 1 to 64 letters, digits, spaces and . @ + ' - _")
         id_ = "".join(secrets.choice(ascii_lowercase) for _ in range(10))
         text = f"rsk_{id_}_{secrets.token_urlsafe(32)}"
         key = ApiKey(

@@ -8,8 +8,8 @@ from riskstream.agents.periodic import repeat, stop_on_signal
 from riskstream.agents.worker.assembly import connect_flows
 from riskstream.agents.worker.footprint import calm_garbage_collector
 from riskstream.agents.worker.ports import listen
+from riskstream.core.loopback import is_loopback
 from riskstream.core.project.model import Project
-from riskstream.core.project.sections.console import is_loopback
 from riskstream.streams.admin import ensure_topics
 from riskstream.web.api import decisions, health, labels, lists, openapi, streams, verdicts
 from riskstream.web.console.pages import PAGES

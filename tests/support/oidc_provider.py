@@ -49,7 +49,7 @@ class Provider:
 
 
 def _bridge_to_authlib(patch):
-    """Its last release for Python 3.11 uses three names that Authlib has since replaced."""
+    """Its last release for Python 3.11 uses four names that Authlib has since replaced."""
     for name in ("redirect_uri", "data"):
         patch.setattr(OAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
     grant = oidc_provider_mock._app.OpenIDCode

@@ -77,7 +77,7 @@ class Endpoint:
         """Makes one attempt. The secrets are read each time, and a missing one is an InputError."""
         webhook = self._webhook
         session, url = self.open(), read_url(webhook)
-        body = message.body(webhook.format)
+        body = message.body(webhook.format, webhook.console_url)
         headers = signed_headers(read_keys(webhook), message.id, int(time.time()), body)
         headers["Content-Type"] = "application/json"
         attempt = Attempt(f"no answer in {format_duration(webhook.timeout_us)}")

@@ -29,10 +29,12 @@ class Message:
     record: bytes
     """As it is on the topic, with any fields that this release does not know."""
 
-    def body(self, body_format: BodyFormat) -> bytes:
+    def body(self, body_format: BodyFormat, console_url: str | None = None) -> bytes:
         if body_format == "slack":
             record = msgspec.json.decode(self.record)
-            return msgspec.json.encode(slack_body(self.project, self.event, record))
+            # Slack shows when a message arrived, which after a retry is late, and out of order.
+            origin = f"{self.project}, {str(self.time)[:19].replace('T', ' ')} UTC"
+            return msgspec.json.encode(slack_body(origin, self.event, record, console_url))
         envelope = {"schema": 1, "type": self.event, "timestamp": self.time}
         content = {"project": self.project, "data": msgspec.Raw(self.record)}
         return msgspec.json.encode(envelope | content)

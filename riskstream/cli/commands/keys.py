@@ -1,5 +1,6 @@
 """The `keys` commands, for the keys of the HTTP API and the console, and for the card key."""
 
+import asyncio
 import math
 import re
 from typing import Annotated, Literal
@@ -82,6 +83,35 @@ def revoke(
     revoked = KeyStore(open_project(context)).revoke(key, current_user())
     names = ", ".join(f"{own.id} ({own.name})" for own in revoked)
     note(f"Revoked {names}." if revoked else "It was revoked already.")
+
+
+@keys.command("sign-out")
+def sign_out(
+    context: Context,
+    name: Annotated[str, Argument(metavar="NAME", help="The name that the console shows.")],
+) -> None:
+    """End a person's sessions from single sign-on, at once.
+
+    They can sign in again, unless the provider no longer lets them. Their keys stay valid.
+    """
+    from riskstream.core.addresses import service_address
+    from riskstream.core.redis.keyspace import open_keyspace
+    from riskstream.web.http.authentication import end_person_sessions
+
+    project = open_project(context, "unused")
+    redis = service_address("redis", project.folder, project)
+
+    async def end() -> int:
+        opening = open_keyspace(redis, project.name, tags=project.redis_tags, check="compare")
+        async with opening as keyspace:
+            return await end_person_sessions(keyspace, name)
+
+    if not (count := asyncio.run(end())):
+        raise InputError(
+            f"'{name}' has no open session from single sign-on; give the name that they first "
+            "signed in with, or end a key's sessions with 'riskstream keys revoke'"
+        )
+    note(f"Signed {name} out. Ended sessions: {count}.")
 
 
 @keys.command("rotate-card-key")

@@ -83,6 +83,7 @@ def parse_project(
     named = ListReader(
         folder, models, hash_card, lambda file: drafts[file] if file in drafts else read_utf8(file)
     ).read(lists)
+    console = read_console(root["console"])
     project = Project(
         folder=folder,
         name=root["name"].check_slug(root["name"].optional_text() or "riskstream"),
@@ -98,8 +99,8 @@ def parse_project(
         archive=archive_path,
         archive_every_us=archive["every"].duration("30s", least="100ms", most="5m"),
         archive_retention_us=retention.duration(None, "1d", "36500d") if retention else None,
-        console=read_console(root["console"]),
-        webhooks=read_webhooks(root["webhooks"], root["flows"].entries()),
+        console=console,
+        webhooks=read_webhooks(root["webhooks"], root["flows"].entries(), console.url),
         lists=named.members,
         typed_lists=named.typed,
         list_files=tuple(named.files),

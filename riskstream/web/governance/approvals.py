@@ -138,9 +138,8 @@ class Approvals:
             return draft.project.console.second_approver
         try:
             return _asks_for_second_admin(read_exactly(running.folder / FILE_NAME))
-        except (
-            InputError
-        ):  # No process takes up such a file, and it must not keep a card unblocked.
+        except InputError:
+            # No process takes up such a file, and it must not keep a card unblocked.
             return False
 
     def _waiting(self, number: int) -> ChangeEntry:

@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import msgspec
 
+from riskstream.audit.reviews.casework import person_id
 from riskstream.core.project.sections.console import ConsoleSettings
 from riskstream.core.redis.keyspace import Keyspace
 from riskstream.web.http.problems import RefusedError
@@ -16,6 +17,8 @@ from riskstream.web.sso.people import PersonSession
 SESSION_S = 12 * 3600
 _PERSON = "sso."
 """What the token of a session from single sign-on begins with. No other token has a dot."""
+_INDEXED_S = 2 * 86_400
+"""How long a session can be found by its person's name: twice as long as any lasts."""
 _MIN_GAP_S = 0.2
 _STALE_S = 300
 """If the key store has been unreadable for this long, no key is trusted."""
@@ -78,8 +81,12 @@ class Authenticator:
 
     async def open_person_session(self, person: PersonSession, lasts_s: int) -> str:
         token = _PERSON + secrets.token_urlsafe(32)
-        content = msgspec.json.encode(person)
-        await self._keyspace.command("SET", self._session(token), content, "EX", lasts_s)
+        key, index = self._session(token), _index_of(self._keyspace, person.name)
+        command, now_s = self._keyspace.command, int(time.time())
+        await command("ZADD", index, now_s, key)  # First, so that every session can be ended.
+        await command("EXPIRE", index, _INDEXED_S)
+        await command("ZREMRANGEBYSCORE", index, 0, now_s - _INDEXED_S)
+        await command("SET", key, msgspec.json.encode(person), "EX", lasts_s)
         return token
 
     async def close_session(self, token: str) -> None:
@@ -104,6 +111,17 @@ class Authenticator:
         # A release with no single sign-on looks for a person's session in vain.
         kind = "person-session" if token.startswith(_PERSON) else "session"
         return self._keyspace.key(f"{kind}:{_digest('session', token)}")
+
+
+async def end_person_sessions(keyspace: Keyspace, name: str) -> int:
+    """Ends the sessions that single sign-on opened under a name, and counts them."""
+    keys = await keyspace.command("ZRANGE", _index_of(keyspace, name), 0, -1)
+    return int(await keyspace.command("DEL", *keys)) if keys else 0
+
+
+def _index_of(keyspace: Keyspace, name: str) -> bytes:
+    """The key of a sorted set: the keys of a person's sessions, by when each began."""
+    return keyspace.key(f"person-sessions-1:{_digest('person', person_id(name))}")
 
 
 def form_token(session: str) -> str:

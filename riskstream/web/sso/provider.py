@@ -23,7 +23,8 @@ from joserfc.jws import JWSRegistry
 from msgspec import Struct
 
 from riskstream.core.errors import InputError, ServiceError
-from riskstream.core.project.sections.console import OidcSettings, is_loopback, is_private_channel
+from riskstream.core.loopback import is_loopback, is_private_channel
+from riskstream.core.project.sections.console import OidcSettings
 from riskstream.core.runtime.credentials import read_secret
 from riskstream.web.sso.attempt import Attempt
 from riskstream.web.sso.people import Claims, NotAdmittedError, claim_at, has_overflowed

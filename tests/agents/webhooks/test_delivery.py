@@ -5,6 +5,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from html import unescape
 
 from confluent_kafka import TopicPartition
 from playwright.sync_api import expect
@@ -105,7 +106,8 @@ def test_a_worker_delivers_beside_a_dead_endpoint_and_after_a_restart(
     monkeypatch.setenv("SLACK_URL", f"{receiver.url}/hush-slack")
     receiver.answers = {"/hush-dead": HANG, "/hush-slack": 503}
     deployment.configure(
-        project_text(
+        "console: {url: 'https://risk.example'}\n"
+        + project_text(
             dead={"url": f"{receiver.url}/hush-dead", "events": every, "timeout": "30s"},
             ours={"url": f"{receiver.url}/hush-ours", "events": every},
             slack={"url": "${SLACK_URL}", "events": ["case"], "format": "slack", "secret": None},
@@ -150,6 +152,9 @@ def test_a_worker_delivers_beside_a_dead_endpoint_and_after_a_restart(
     refused = api.post("/console/webhooks/resend", key=deployment.key("analyst"))
     assert refused.status_code == 403
     with signed_in(browser, api, api.admin) as page:
+        link = taken.json()["blocks"][2]["elements"][1]["text"].partition("|")[0]
+        page.goto(unescape(link).replace("<https://risk.example", api.url))
+        expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)
         page.goto(f"{api.url}/console/webhooks?name=ours")
         expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
         expect(page.locator("#deliveries")).to_contain_text("cannot be read")

@@ -62,13 +62,32 @@ def test_slack_is_told_each_event_in_a_few_lines():
         "transactions: rolled back, by automation",
         "back to version 2",
     ]
-    offer = {"limit": 5000, "term_months": 36}
+    offer = {"limit": 5000.0, "term_months": 36, "apr": 0.129, "instalment": 168.229}
+    offer |= {"counter": True, "reasons": [{"code": "own", "text": "The income is new"}]}
     override = verdict("t1", outcome="approve", overrides="decline", offer=offer)
     assert slack_lines("verdict", override)[2:] == [
         "Outcome: approve, by ana",
-        "Overrides: decline",
-        "Offer: 5000 over 36 months",
+        "On appeal, this overrides the decline",
+        "Counter-offer: 5,000.00 over 36 months at 12.90% APR, 168.23 a month",
+        "\N{BULLET} The income is new",
     ]
+    decline = verdict("t1", reasons=[{"text": f"r{number}"} for number in range(1, 9)])
+    assert slack_lines("verdict", decline)[-2:] == ["\N{BULLET} r5", "and 3 more"]
+
+
+def test_slack_gets_the_records_time_and_a_link_that_no_value_can_leave():
+    def links(event, record, url="https://risk.example"):
+        body = json.loads(message(event, record).body("slack", url))
+        origin, *rest = (own["text"] for own in body["blocks"][2]["elements"])
+        assert origin == "shop, 2025-03-01 14:30:00 UTC"
+        return rest
+
+    start, end = "<https://risk.example/console", "|Open in the console>"
+    assert links("verdict", verdict("a|b> <!here")) == [
+        f"{start}/decision?flow=transactions&amp;id=a%7Cb%3E+%3C%21here{end}"
+    ]
+    assert links("drift_alert", alert(flow=None)) == [f"{start}/drift{end}"]
+    assert links("case", decision("<" * 1000)) == links("case", decision("t1"), None) == []
 
 
 def test_a_value_can_neither_mention_nor_link_in_slack_nor_make_the_message_too_long():

@@ -13,7 +13,7 @@ START = 20_000 * DAY
 TAKEN = Attempt("status 200", is_delivered=True)
 DOWN = Attempt("it cannot be reached")
 REFUSED = Attempt("status 400", is_outage=False)
-WEBHOOK = Webhook("ops", None, "URL", None, ("verdict",), (), "json", SECOND, DAY, 1)
+WEBHOOK = Webhook("ops", None, "URL", None, ("verdict",), (), "json", SECOND, DAY, 1, None)
 
 
 def delivery(number, **more):

@@ -11,7 +11,7 @@ from yarl import URL
 
 from riskstream.core.errors import InputError
 from riskstream.core.times import HOUR
-from riskstream.web.keys import is_same_person
+from riskstream.web.keys import KeyStore, is_same_person
 from riskstream.web.sso import provider
 from riskstream.web.sso.attempt import Attempt
 from riskstream.web.sso.check import check_single_sign_on
@@ -25,10 +25,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprec
 ISSUER = "https://127.0.0.1/realm"
 CONSOLE = f"""
 console:
+  url: https://risk.example.com/console/
   oidc:
     issuer: {ISSUER}
     client_id: ours
-    console_url: https://risk.example.com/console/
     roles: {{admin: [heads], analyst: [fraud], viewer: [audit]}}
 """
 ANA = {"sub": "1", "email": "ana@example.com", "groups": ["audit", "canteen", "fraud"]}
@@ -48,7 +48,8 @@ def changed(project, old, new):
     ("old", "new", "words"),
     [
         (ISSUER, "http://login.example.com", "issuer: it must be an https:// URL"),
-        ("/console/", "/risk", "console_url: give it with no path"),
+        ("/console/", "/risk", "console.url: give it with no path"),
+        ("url: https://risk.example.com/console/", "", "add 'url' under 'console'"),
         ("admin:", "producer:", "roles.producer: unknown key"),
         ("{admin: [heads], analyst: [fraud], viewer: [audit]}", "{}", "at least one role"),
         ("client_id: ours", "client_secret: hush", "in the variable RISKSTREAM_OIDC_CLIENT_SECRET"),
@@ -81,6 +82,12 @@ def test_an_account_keeps_its_first_name_and_names_are_compared_loosely(project)
     assert twin.id != first.id
     assert is_same_person(twin.name, first.name)
     assert not is_same_person("anna@example.com", first.name)
+
+
+def test_a_key_can_have_the_name_of_a_person_with_an_apostrophe(project):
+    person = admit(project, project.console.oidc, ANA | {"email": "o'neil@example.com"})
+    key, _ = KeyStore(project).create("admin", "O'Neil@example.com", 1, None, "root")
+    assert is_same_person(key.name, person.name)
 
 
 def test_groups_may_be_nested_or_a_single_name(project):

@@ -6,6 +6,7 @@ import socket
 from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing, contextmanager
+from functools import partial
 from hashlib import sha256
 from itertools import count
 from threading import Barrier
@@ -41,15 +42,13 @@ flows:
       rules: [{name: medium, when: amount == 77, then: challenge}]
 console:
   key_sign_in: true
+  url: PROXY
   oidc:
     issuer: ISSUER
     client_id: CLIENT
-    console_url: PROXY
     roles: {admin: [heads], analyst: [fraud], viewer: [audit]}
 """
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::authlib.deprecate.AuthlibDeprecationWarning"
-)  # The provider's.
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 CHANGES, RULE = "/console/changes", "/console/rules/edit"
 TABLE = "/console/tables/edit?name=limits"
 _ids = count()
@@ -112,6 +111,15 @@ def sign_in(site, page, subject, path="/console/rules?flow=transactions", **clai
     page.get_by_role("link", name="Continue with single sign-on").click()
     page.get_by_placeholder("sub").fill(subject)
     press(page, "Authorize")
+
+
+def session_of(site, subject):
+    """Signs a viewer in without a browser, and returns the session's cookie."""
+    api = site.apis[0]
+    site.provider.set_person(subject, email=f"{subject}@example.com", groups=["audit"])
+    start = api.get("/console/sign-in/start", key=None)
+    back = site.provider.answer(start.headers["Location"], sub=subject).removeprefix(site.url)
+    return api.get(back, key=None, cookies=start.cookies.get_dict()).cookies.get_dict()
 
 
 def cookies_of(page):
@@ -201,6 +209,24 @@ class TestSigningIn:
         expect(page.get_by_text("It is yours, so another admin must approve it")).to_be_visible()
         press(page, "Withdraw")
         assert site.secret not in site.deployment.log()
+
+    def test_a_command_ends_all_of_one_persons_sessions_and_nobody_elses(self, site):
+        def statuses():
+            return [site.apis[1].get(CHANGES, key=None, cookies=c).status_code for c in sessions]
+
+        sessions = [session_of(site, name) for name in ("kim", "kim", "lou")]
+        assert statuses() == [200, 200, 200]
+        with ThreadPoolExecutor(1) as thread:  # The browser may have this thread's event loop.
+            sign_out = partial(thread.submit, site.deployment.run, "keys", "sign-out")
+            assert "sessions: 2" in sign_out("Kim@example.com").result().err
+            assert "no open session" in sign_out("kim@example.com", status=2).result().err
+        assert statuses() == [401, 401, 200]
+
+    def test_a_proxys_own_bearer_token_does_not_hide_a_session(self, site):
+        asked = {"key": "the-proxys-own", "cookies": session_of(site, "max")}
+        assert "max@example.com" in site.apis[0].get(CHANGES, **asked).text
+        forged = site.apis[0].post("/console/sign-out", **asked)
+        assert (forged.status_code, "another site" in forged.text) == (403, True)
 
     def test_a_person_in_no_mapped_group_is_told_so(self, site, page):
         sign_in(site, page, "gus", groups=["<b>canteen"])

@@ -1,21 +1,17 @@
-"""The project file's `console` section: approvals, and how people sign in."""
+"""The project file's `console` section: its address, approvals, and how people sign in."""
 
-import ipaddress
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
+from riskstream.core.loopback import is_private_channel
 from riskstream.core.project.settings import Setting
 
 ConsoleRole = Literal["admin", "analyst", "viewer"]
 _ROLES: tuple[ConsoleRole, ...] = ("admin", "analyst", "viewer")
 """The strongest first."""
-_OIDC_KEYS = (
-    *("issuer", "client_id", "console_url", "roles"),
-    *("groups_claim", "name_claim", "scopes", "session"),
-)
+_OIDC_KEYS = ("issuer", "client_id", "roles", "groups_claim", "name_claim", "scopes", "session")
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,7 @@ class OidcSettings:
     issuer: str
     client_id: str
     console_url: str
-    """The origin at which browsers reach the servers, with no slash at its end."""
+    """The section's `url`, which single sign-on cannot do without."""
     groups: Mapping[ConsoleRole, frozenset[str]]
     groups_claim: str
     name_claim: str
@@ -45,35 +41,31 @@ class ConsoleSettings:
     """Whether an admin's change to what is live waits for an admin of another name."""
     key_sign_in: bool
     """Whether an API key opens the console."""
+    url: str | None
+    """The origin at which browsers reach the servers, with no slash at its end."""
     oidc: OidcSettings | None
 
 
 def read_console(section: Setting) -> ConsoleSettings:
-    section.only("second_approver", "key_sign_in", "oidc")
-    oidc = _read_oidc(section["oidc"]) if section["oidc"] else None
+    section.only("second_approver", "key_sign_in", "url", "oidc")
+    url = _read_origin(section["url"]) if section["url"] else None
+    if section["oidc"] and not url:
+        section["oidc"].fail("it needs the console's address; add 'url' under 'console'")
+    oidc = _read_oidc(section["oidc"], url) if url and section["oidc"] else None
     key_sign_in = section["key_sign_in"].flag() or not section["key_sign_in"]
     if not key_sign_in and not oidc:
         section["key_sign_in"].fail("nobody could sign in; add 'oidc', or leave this out")
-    return ConsoleSettings(section["second_approver"].flag(), key_sign_in, oidc)
+    return ConsoleSettings(section["second_approver"].flag(), key_sign_in, url, oidc)
 
 
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
+def _read_origin(setting: Setting) -> str:
+    url = _read_url(setting).rstrip("/").removesuffix("/console")
+    if urlsplit(url).path:
+        setting.fail("give it with no path, like https://risk.example.com")
+    return url
 
 
-def is_private_channel(url: str) -> bool:
-    """Whether what is sent to a URL is encrypted, or stays on the machine."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        host = parts.hostname or ""
-        is_local = parts.scheme == "http" and is_loopback(host)
-        return bool(host) and parts.port != 0 and (parts.scheme == "https" or is_local)
-    return False
-
-
-def _read_oidc(section: Setting) -> OidcSettings:
+def _read_oidc(section: Setting, console_url: str) -> OidcSettings:
     if secret := section["client_secret"]:
         secret.fail("keep it out of this file, in the variable RISKSTREAM_OIDC_CLIENT_SECRET")
     section.only(*_OIDC_KEYS)
@@ -81,9 +73,6 @@ def _read_oidc(section: Setting) -> OidcSettings:
     groups = {role: frozenset(roles[role].texts()) for role in _ROLES}
     if not any(groups.values()):
         roles.fail("give at least one role its groups, like 'admin: [risk-admins]'")
-    console_url = _read_url(section["console_url"]).rstrip("/").removesuffix("/console")
-    if urlsplit(console_url).path:
-        section["console_url"].fail("give it with no path, like https://risk.example.com")
     scopes = section["scopes"].texts() if section["scopes"] else ["profile", "email"]
     return OidcSettings(
         issuer=_read_url(section["issuer"]),

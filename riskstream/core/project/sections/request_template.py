@@ -15,6 +15,7 @@ import yaml
 
 from riskstream.core.errors import suggest
 from riskstream.core.expressions.expression import Kind
+from riskstream.core.loopback import is_loopback
 from riskstream.core.privacy import is_secret_name, snake_case
 from riskstream.core.project.sections.evidence_tools import ToolScope
 from riskstream.core.project.settings import Setting
@@ -27,7 +28,6 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _OWN_HEADERS = ("host", "content-length", "transfer-encoding", "accept-encoding")
 _CREDENTIAL = re.compile(r"(^|_)(authorization|api_?key|secret|token)$")
 _JSON_CONSTANT = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _split_url(setting: Setting) -> tuple[str, str]:
     if url.scheme not in ("http", "https") or not url.hostname:
         setting.fail("write it like https://bureau.example/v1/reports")
     setting.read(lambda _: url.port)
-    if url.scheme == "http" and url.hostname not in _LOOPBACK:
+    if url.scheme == "http" and not is_loopback(url.hostname):
         setting.fail("use https, as the request carries personal details and secrets")
     if url.query or url.fragment:
         setting.fail("it may have no '?' or '#'; put parameters under 'query'")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
+from riskstream.core.loopback import is_private_channel
 from riskstream.core.project.settings import Setting
 
 WebhookEvent = Literal["drift_alert", "model_event", "verdict", "case"]
@@ -21,7 +22,6 @@ _FORMATS: tuple[BodyFormat, ...] = ("json", "slack")
 _KEYS = ("url", "secret", "events", "flows", "format", "timeout", "retry_for", "concurrency")
 _MAX_WEBHOOKS = 20
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Webhook:
     timeout_us: int
     retry_for_us: int
     concurrency: int
+    console_url: str | None
+    """Where a Slack message's link leads. With None it has no link."""
 
     @property
     def shown_url(self) -> str:
@@ -53,11 +55,13 @@ class Webhook:
         return event in self.events and (not self.flows or flow is None or flow in self.flows)
 
 
-def read_webhooks(section: Setting, flows: Collection[str]) -> dict[str, Webhook]:
+def read_webhooks(
+    section: Setting, flows: Collection[str], console_url: str | None
+) -> dict[str, Webhook]:
     entries = section.entries()
     if len(entries) > _MAX_WEBHOOKS:
         section.fail(f"a project may have at most {_MAX_WEBHOOKS} webhooks")
-    return {name: _read_webhook(name, entry, flows) for name, entry in entries.items()}
+    return {name: _read_webhook(name, entry, flows, console_url) for name, entry in entries.items()}
 
 
 def check_url(url: str) -> str:
@@ -71,12 +75,14 @@ def check_url(url: str) -> str:
         raise ValueError("it is not a URL; write it like https://hooks.example/riskstream")
     if "@" in parts.netloc:
         raise ValueError("the URL has a login; leave that out, and check the signature instead")
-    if parts.scheme == "http" and parts.hostname not in _LOOPBACK:
+    if not is_private_channel(url):
         raise ValueError("plain http is only for this machine; use https")
     return url
 
 
-def _read_webhook(name: str, setting: Setting, flows: Collection[str]) -> Webhook:
+def _read_webhook(
+    name: str, setting: Setting, flows: Collection[str], console_url: str | None
+) -> Webhook:
     setting.only(*_KEYS).check_name(name)
     body_format = setting["format"].choice(_FORMATS, "json")
     events = {item.choice(EVENT_TOPICS) for item in setting["events"]}
@@ -96,6 +102,7 @@ def _read_webhook(name: str, setting: Setting, flows: Collection[str]) -> Webhoo
         timeout_us=setting["timeout"].duration("10s", least="100ms", most="30s"),
         retry_for_us=setting["retry_for"].duration("1d", least="1m", most="7d"),
         concurrency=setting["concurrency"].whole(1, 32, 1),
+        console_url=console_url,
     )
 
 
