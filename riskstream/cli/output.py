@@ -46,14 +46,18 @@ def print_table(
 ) -> None:
     """Prints a table. The columns after the first `text_columns` hold numbers, and align right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, title in enumerate(header):
+    for place, title in enumerate(map(printable, header)):
         table.add_column(
             title, justify="left" if place < text_columns else "right", overflow="fold"
         )
     for row in rows:
         table.add_row(*map(printable, row))
-    width = None if sys.stdout.isatty() else 200
-    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+    Console(markup=False, highlight=False, emoji=False, width=table_width()).print(table)
+
+
+def table_width() -> int:
+    """How many characters a line of a table may have."""
+    return Console().width if sys.stdout.isatty() else 200
 
 
 def check_target(target: Path | None, *inputs: str | Path | None) -> None:
@@ -108,7 +112,9 @@ def write_tables(
             for table in tables:
                 stream.write(_json_lines(table))
         else:
-            stream.write(_csv_lines([pa.array([name]) for name in schema.names]))
+            # A PIVOT in a query makes column names of users' text.
+            names = schema.names if is_trusted else map(defuse_formula, schema.names)
+            stream.write(_csv_lines([pa.array([name]) for name in names]))
             for table in tables:
                 stream.write(_csv_lines([_cells(own, is_trusted) for own in table.columns]))
 

@@ -1,7 +1,10 @@
 """`riskstream sql` and its views, against the business report on the same archive."""
 
 import json
+import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -9,7 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from riskstream.audit.archive.store import Archive
+from riskstream.audit.business.resolved import resolve
+from riskstream.audit.log import AuditLog
 from riskstream.core.readers.label_reports import NOT_THROUGH, LabelReport
+from riskstream.core.readers.labels import BAD, GOOD, UNKNOWN
 from riskstream.core.times import DAY, now_us
 from tests.audit.business import PROJECT, START_US, History, audit
 from tests.support.program import riskstream, write_project
@@ -79,17 +85,62 @@ def test_the_most_trusted_label_stands_and_a_reused_id_takes_neither_label_nor_v
     ]
 
 
+def test_each_label_stands_from_the_same_time_as_in_the_report(tmp_path):
+    ranked = "label_delay: 2d\n    labels: {sources: [network, bank]}"
+    history = History(write_project(tmp_path, PROJECT.replace("label_delay: 10d", ranked)))
+    history.decide([audit(PAYMENTS, str(n), START_US + n) for n in range(200)])
+    chance = random.Random(1)
+    choices = (
+        [str(n) for n in range(200)],
+        [True, False],
+        [float("nan"), *(START_US + days * DAY for days in range(-1, 4))],
+        [None, None, NOT_THROUGH],
+        [None, "network", "bank", "other"],
+    )
+    history.label([LabelReport(PAYMENTS, *map(chance.choice, choices)) for _ in range(800)])
+    marks = resolve(AuditLog(history.project), history.project.flow(PAYMENTS), None, None).labelled
+    words = [{BAD: "bad", GOOD: "good", UNKNOWN: "unknown"}[own] for own in marks.state]
+    query = "SELECT event_id::INT, label, epoch_us(label_time) FROM decisions WHERE label NOT NULL"
+    expected = zip(marks.event, words, marks.known_us, strict=True)
+    assert rows(history, f"{query} ORDER BY 1") == list(expected)
+
+
 def test_a_flows_view_has_typed_fields_and_features_whatever_they_are_called(tmp_path):
-    fields = "    fields: {Model: category, is_new: boolean, opened: time}\n"
+    fields = "    fields: {Model: category, CARD: number, is_new: boolean, opened: time}\n"
     fields += "    features: {tier: amount * 2, big: amount > 50}\n    label_delay"
     history = History(write_project(tmp_path, PROJECT.replace("    label_delay", fields)))
     own = audit(PAYMENTS, "a", START_US)
-    own.event |= {"Model": "x1", "is_new": True, "opened": "2020-01-02T03:04:05.000000Z"}
+    own.event |= {"CARD": 7, "Model": "x1", "is_new": True, "opened": "2020-01-02T03:04:05.000000Z"}
     own.features |= {"tier": 200.0, "big": 1.0}
     history.decide([own])
-    query = "SELECT card, sent_Model, is_new, year(opened), feature_tier, big, tier"
+    query = "SELECT COLUMNS('(?i)card'), sent_Model, is_new, year(opened), feature_tier, big, tier"
     found = rows(history, f"{query} FROM transactions_decisions")
-    assert found == [("card of a", "x1", True, 2020, 200, True, "rules")]
+    assert found == [("card of a", 7, "x1", True, 2020, 200, True, "rules")]
+
+
+def test_a_flow_with_no_time_and_no_field_has_a_view(tmp_path):
+    project = "flows:\n  Card-payments.eu: {kind: payments, roles: {id: id}}"
+    history = History(write_project(tmp_path, project))
+    own = audit("Card-payments.eu", "a", START_US)
+    own.decision.event_time, own.event = None, {}
+    history.decide([own, own])
+    assert rows(history, 'SELECT date FROM "Card-payments.eu_decisions"') == [("2025-03-10",)]
+
+
+def test_flows_whose_names_differ_only_in_case_never_share_a_view(tmp_path):
+    project = PROJECT + "  Transactions: {kind: payments, roles: {id: id}}"
+    History(write_project(tmp_path, project)).decide([audit(PAYMENTS, "a", START_US)])
+    refused = riskstream(tmp_path, "sql", "FROM transactions_decisions", status=2)
+    assert "transactions has no view" in refused.err
+
+
+def test_an_amount_is_the_converted_one_and_is_null_with_no_rate_or_no_number(tmp_path):
+    history = History(write_project(tmp_path, PROJECT))
+    audits = [audit(PAYMENTS, name, START_US) for name in "abc"]
+    audits[0].features, audits[1].features = {"amount": 5.0}, {"amount": None}
+    history.decide([*audits, audit(PAYMENTS, "d", START_US, amount="nan")])
+    found = rows(history, "SELECT amount::VARCHAR FROM decisions ORDER BY event_id")
+    assert found == [("5.0",), (None,), ("100.0",), (None,)]
 
 
 def test_a_saved_database_follows_the_archive_and_keeps_the_users_own_tables(tmp_path):
@@ -155,6 +206,52 @@ def test_results_go_to_a_table_or_a_file_and_text_stays_text(lived, tmp_path):
     )
     assert pq.read_table(tmp_path / "out.parquet")["n"].to_pylist() == [1600]
     assert json.loads((tmp_path / "out.jsonl").read_text())["n"] == 1600
+
+
+def test_duckdbs_special_types_come_as_text_in_every_format(lived, tmp_path):
+    query = """SELECT INTERVAL 26 HOUR AS "=wait", '=a'::ENUM('=a') AS choice, '\\xFF'::BLOB AS raw,
+        {wait: INTERVAL 1 DAY} AS nested, 12::BIGNUM AS big, DATE '2025-03-01' AS day"""
+    texts = ("26:00:00", "=a", "\\xFF", '{"wait":"1 day"}', "12", "2025-03-01")
+    assert rows(lived, query) == [texts]
+    for name in ("out.csv", "out.parquet"):
+        riskstream(lived.project.folder, "sql", query, "-o", tmp_path / name)
+    assert (tmp_path / "out.csv").read_text().splitlines() == [
+        "'=wait,choice,raw,nested,big,day",
+        """26:00:00,'=a,\\xFF,"{""wait"":""1 day""}",12,2025-03-01""",
+    ]
+    assert tuple(map(str, pq.read_table(tmp_path / "out.parquet").to_pylist()[0].values())) == texts
+    endless = riskstream(lived.project.folder, "sql", "SELECT 'infinity'::DATE AS due", status=2)
+    assert "due has a date outside" in endless.err
+
+
+def test_the_terminal_shows_documented_views_cents_and_wide_rows_unfolded(lived):
+    def lines(query):
+        return [
+            own.split() for own in riskstream(lived.project.folder, "sql", query).out.split("\n")
+        ]
+
+    assert [own for (own,) in rows(lived, "SHOW TABLES")] == [
+        *("applications_decisions", "decisions", "labels", "rule_hits"),
+        *("transactions_decisions", "verdicts"),
+    ]
+    shown = lines("SELECT 1234567890123.45::DOUBLE AS a, [1.5] AS a, DATE '2025-03-01' AS b")
+    assert (shown[0], shown[2]) == (["a", "a", "b"], ["1234567890123.45", "[1.5]", "2025-03-01"])
+    assert ["event_id", "e1"] in lines("FROM transactions_decisions WHERE event_id = 'e1'")
+
+
+def test_a_database_that_cannot_be_saved_is_refused_with_the_cause(lived, tmp_path):
+    folder, data, file = lived.project.folder, tmp_path / "own.csv", tmp_path / "risk.duckdb"
+    data.write_text("a,b\n1,2\n")
+    assert "not a DuckDB database" in riskstream(folder, "sql", "--database", data, status=2).err
+    wrong = riskstream(folder, "sql", "--database", file, "--archive", tmp_path, status=2)
+    assert "holds v1/audit" in wrong.err
+    hold = (
+        "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, file], **pipes) as tool:
+        tool.stdout.readline()
+        assert "another program" in riskstream(folder, "sql", "--database", file, status=1).err
 
 
 def test_a_wrong_query_and_a_damaged_file_are_told_apart(tmp_path):

@@ -10,9 +10,11 @@ import pyarrow as pa
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 from riskstream.audit.archive.store import Archive
-from riskstream.audit.sql.views import flow_view, literal, shared_views
+from riskstream.audit.sql.results import portable
+from riskstream.audit.sql.views import flow_view, literal, quoted, shared_views
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.project.model import Project
+from riskstream.core.runtime.telemetry import warn
 
 _BATCH_ROWS = 50_000
 # Nothing is downloaded behind the user's back.
@@ -42,7 +44,7 @@ def run_query(project: Project, archive: Archive, query: str) -> Iterator[pa.Rec
                     raise InputError(
                         "the query's last statement gives no rows; end it with a SELECT"
                     )
-                rows = result.to_arrow_reader(_BATCH_ROWS)
+                rows = portable(result).to_arrow_reader(_BATCH_ROWS)
             except (duckdb.ProgrammingError, duckdb.DataError) as error:
                 if archive.storage.root in str(error):  # It is about a file, and not the query.
                     raise
@@ -62,13 +64,28 @@ def save_views(project: Project, archive: Archive, file: Path) -> None:
             f"the views of a saved database can only read a folder, and the archive is at "
             f"{archive.name}; copy or mount it, and name that folder with --archive"
         )
+    _check_database(file)
     try:
-        with closing(duckdb.connect(file, config=_SETTINGS)) as db:
+        # DuckDB gives some relative names, like :memory:, a meaning of their own.
+        with closing(duckdb.connect(file.absolute(), config=_SETTINGS)) as db:
             db.begin()
             _create_views(db, project, storage.root)
             db.commit()
     except duckdb.Error as error:
+        if "Could not set lock" in str(error):
+            problem = f"{file} is open in another program"
+            raise RiskstreamError(f"{problem}; close it there, or choose another name") from None
         raise _failure(archive, error) from None
+
+
+def _check_database(file: Path) -> None:
+    """DuckDB would open a data file, such as a CSV, in memory, and so save nothing."""
+    if not file.exists():
+        return
+    with file.open("rb") as stream:
+        header = stream.read(12)
+    if header[8:] != b"DUCK":
+        raise InputError(f"{file} exists and is not a DuckDB database; choose another name")
 
 
 def _root_for(db: duckdb.DuckDBPyConnection, archive: Archive) -> str:
@@ -84,8 +101,13 @@ def _create_views(db: duckdb.DuckDBPyConnection, project: Project, root: str) ->
         raise InputError("the project has no flow; add one with: riskstream init FLOW FILE")
     db.execute(shared_views(project, root))
     shared = [name for name, *_ in db.execute("DESCRIBE decisions").fetchall() if name != "record"]
+    names = [name.casefold() for name in project.flows]
     for flow in project.flows.values():
-        db.execute(flow_view(flow, shared))
+        if names.count(flow.name.casefold()) == 1:
+            db.execute(flow_view(flow, shared))
+            continue
+        db.execute(f"DROP VIEW IF EXISTS {quoted(flow.name + '_decisions')}")
+        warn(f"{flow.name} has no view, as SQL ignores case and another flow has that name too")
 
 
 def _failure(archive: Archive, error: Exception) -> RiskstreamError:

@@ -4,8 +4,6 @@ import glob
 from collections.abc import Collection
 from pathlib import Path
 
-import msgspec
-
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.label_reports import NOT_THROUGH
@@ -35,7 +33,7 @@ def flow_view(flow: Flow, shared_columns: Collection[str]) -> str:
     """One flow's decisions, with a column for each of today's fields and features."""
     taken = {name.casefold() for name in shared_columns}  # SQL's names ignore case.
     parts = {"event": list(flow.fields), "features": list(flow.computed)}
-    columns = []
+    columns, paths = [], []
     for part, names in parts.items():
         for name in names:
             if name == "time" or (part, name) == ("features", "amount"):
@@ -44,20 +42,21 @@ def flow_view(flow: Flow, shared_columns: Collection[str]) -> str:
             while column.casefold() in taken:
                 column = f"sent_{column}" if part == "event" else f"feature_{column}"
             taken.add(column.casefold())
-            value = _typed(f"{part}.{_quoted(name)}", flow.variables[name].kind, part)
-            columns.append(f",\n    {value} AS {_quoted(column)}")
-    shape = {part: dict.fromkeys(names, "VARCHAR") for part, names in parts.items() if names}
+            paths.append(literal(f"/{part}/{name}"))
+            value = _typed(f"_values[{len(paths)}]", flow.variables[name].kind, part)
+            columns.append(f",\n    {value} AS {quoted(column)}")
+    # By path and not as a struct, whose keys would ignore case. The record is still parsed once.
+    values = f"json_extract_string(record, [{', '.join(paths)}]::VARCHAR[])"
     return (
-        f"CREATE OR REPLACE VIEW {_quoted(flow.name + '_decisions')} AS\n"
-        f"SELECT {', '.join(map(_quoted, shared_columns))}{''.join(columns)}\n"
-        f"FROM (SELECT *, from_json(record, {literal(msgspec.json.encode(shape).decode())}) AS "
-        f"_values\n    FROM _decisions WHERE flow = {literal(flow.name)});\n"
+        f"CREATE OR REPLACE VIEW {quoted(flow.name + '_decisions')} AS\n"
+        f"SELECT {', '.join(map(quoted, shared_columns))}{''.join(columns)}\n"
+        f"FROM (SELECT *, {values} AS _values\n"
+        f"    FROM _internal.decisions WHERE flow = {literal(flow.name)});\n"
     )
 
 
-def _typed(path: str, kind: Kind, part: str) -> str:
+def _typed(value: str, kind: Kind, part: str) -> str:
     """A recorded value in its type. Records hold features that are times as microseconds."""
-    value = f"_values.{path}"
     if kind.is_text:
         return value
     if kind is Kind.TIME and part == "event":
@@ -81,5 +80,5 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

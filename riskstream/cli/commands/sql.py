@@ -5,10 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 from typer import Argument, Context, Option
 
 from riskstream.cli.options import TableOutput, open_project
-from riskstream.cli.output import check_target, print_table, table_format, write_tables
+from riskstream.cli.output import check_target, print_table, table_format, table_width, write_tables
 from riskstream.core.errors import InputError
 from riskstream.core.runtime.telemetry import note, warn
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from riskstream.audit.log import AuditLog
 
 _ROWS_SHOWN = 200
+_LONG_TEXT, _GAP = 32, 3
+"""In characters."""
 
 
 def sql(
@@ -51,6 +54,8 @@ def sql(
     form = table_format(target, "jsonl", file)
     check_target(database)
     log = AuditLog(open_project(context), location=archive)
+    if archive and not log.has("audit"):
+        raise InputError(f"{log.archive.name} has no decision; name the folder that holds v1/audit")
     found = log.require_archive()
     if not log.has("audit"):
         raise InputError(f"the archive at {found.name} has no decision yet")
@@ -91,8 +96,26 @@ def _print_rows(rows: "pa.RecordBatchReader") -> None:
         if len(shown) > _ROWS_SHOWN:
             warn(f"these are the first {_ROWS_SHOWN} rows; for all of them, use -o or --json")
             break
-    print_table(rows.schema.names, ([_cell(own) for own in row] for row in shown[:_ROWS_SHOWN]))
+    names = rows.schema.names
+    cells = [[_cell(own) for own in row] for row in shown[:_ROWS_SHOWN]]
+    if not cells:
+        note(f"No rows. The columns are {', '.join(names)}.")
+    if _fits_across(names, cells):
+        return print_table(names, cells)
+    for number, row in enumerate(cells, 1):
+        print_table(["column", f"row {number}"], zip(names, row, strict=True))
+        print()
+
+
+def _fits_across(names: list[str], cells: list[list[str]]) -> bool:
+    """Whether the columns can stand side by side, with only long texts folded."""
+    widths = [min(max(map(len, own)), _LONG_TEXT) for own in zip(names, *cells, strict=True)]
+    return sum(widths) + _GAP * (len(widths) - 1) <= table_width()
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):  # Twelve digits hide a sum's noise, but must not hide its cents.
+        return f"{value:.2f}" if 1e10 <= abs(value) < 1e16 else f"{value:.12g}"
+    if isinstance(value, list | dict):
+        return msgspec.json.Encoder(decimal_format="number").encode(value).decode()
+    return "" if value is None else str(value)
