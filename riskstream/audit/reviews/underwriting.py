@@ -10,10 +10,11 @@ from riskstream.core.columns import Columns
 from riskstream.core.decision_tables.table import LOAN_TERMS, SET
 from riskstream.core.errors import InputError
 from riskstream.core.project.sections.lending import Pricing
-from riskstream.core.records import Audit, Offer, Reason
+from riskstream.core.records import Audit, Offer
 from riskstream.decisions.lending import offers
 
 _Money = Annotated[float, Meta(ge=0, le=1e12)]
+_Rate = Annotated[float, Meta(ge=0, le=10, description="A fraction: 0.129 is 12.9%.")]
 
 
 class VerdictError(InputError):
@@ -29,9 +30,7 @@ class LoanTerms(Struct, kw_only=True, forbid_unknown_fields=True):
 
     amount: _Money | None = None
     term_months: Annotated[int, Meta(ge=1, le=600)] | None = None
-    apr: Annotated[float, Meta(ge=0, le=10, description="A fraction: 0.129 is 12.9%.")] | None = (
-        None
-    )
+    apr: _Rate | None = None
     income: (
         Annotated[_Money, Meta(description="As verified, for the flow's income_per.")] | None
     ) = None
@@ -49,13 +48,11 @@ class LoanTerms(Struct, kw_only=True, forbid_unknown_fields=True):
         return found
 
 
-def underwritten_offer(
-    pricing: Pricing, audit: Audit, terms: LoanTerms, reasons: list[Reason]
-) -> Offer:
+def underwritten_offer(pricing: Pricing, audit: Audit, terms: LoanTerms) -> Offer:
     """The offer on these terms. Raises VerdictError if it would break one of the hard limits.
 
-    The recorded score sets the price, whatever the amount and the term. `reasons` say why the offer
-    is not what was asked for, and are needed unless the policy would have made the same one.
+    The recorded score sets the price, whatever the amount and the term. A counter-offer comes with
+    reasons only if the policy would have made the same one.
     """
     columns = _columns(pricing, audit, terms.verified(pricing))
     score = math.nan if audit.decision.score is None else audit.decision.score
@@ -77,15 +74,8 @@ def underwritten_offer(
     instalment = _affordable_instalment(pricing, columns, amount, term, apr)
 
     is_counter = amount < round(asked, 2) - 0.011 or (asked_term >= 1 and term != asked_term)
-    is_quoted = obstacle == offers.NO_OBSTACLE and (amount, term) == (
-        quotes.limits[0],
-        quotes.terms[0],
-    )
-    if is_counter and not reasons and is_quoted:
-        reasons = quotes.offer(0).reasons
-    if is_counter and not reasons:
-        problem = "these terms are not those asked for, so the applicant must be given a reason"
-        raise VerdictError("reasons", problem)
+    quoted = quotes.limits[0], quotes.terms[0]
+    is_quoted = obstacle == offers.NO_OBSTACLE and (amount, term) == quoted
     loss_rate = float(quotes.loss_rates[0])
     if not math.isfinite(loss_rate):  # With no score, it is whatever the price leaves for defaults.
         loss_rate = max(apr - pricing.funding_cost - pricing.margin, 0)
@@ -97,7 +87,7 @@ def underwritten_offer(
         expected_loss=round(loss_rate, 6),
         at_min_apr=terms.apr is None and bool(quotes.at_min_apr[0]),
         counter=is_counter,
-        reasons=reasons if is_counter else [],
+        reasons=quotes.offer(0).reasons if is_counter and is_quoted else [],
     )
 
 

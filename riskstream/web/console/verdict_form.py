@@ -18,16 +18,16 @@ TERM_LABELS = {
     "income": "Verified income",
     "monthly_debts": "Verified monthly debts",
 }
-_TEXTS = ("note", "reason")
+_TEXTS = ("note", "reason", "remark")
 _TICKED = "because."
 """What the name of a reason's tick box begins with. Its code follows."""
 _NUMBER = re.compile(r"\d{1,12}(\.\d{1,6})?", re.ASCII)
 
 
 def read_request(form: Mapping[str, str]) -> VerdictRequest:
-    """The verdict that the form asks for. Its button `offer` only tries out an approval."""
+    """The verdict that the form asks for."""
     outcome = form.get("outcome")
-    if outcome not in ("approve", "decline", "offer"):
+    if outcome not in ("approve", "decline"):
         raise RefusedError(422, "unusable", "the outcome must be approve or decline", "outcome")
     reasons = [GivenReason(name.removeprefix(_TICKED)) for name in form if name.startswith(_TICKED)]
     reasons += [GivenReason(text=own) for own in form.get("reason", "").splitlines() if own.strip()]
@@ -36,12 +36,13 @@ def read_request(form: Mapping[str, str]) -> VerdictRequest:
         outcome="decline" if outcome == "decline" else "approve",
         note=form.get("note", ""),
         reasons=reasons,
-        terms=None if outcome == "decline" else _terms(form),
+        terms=None if outcome == "decline" else read_terms(form),
         appeal=bool(form.get("appeal")),
     )
 
 
-def _terms(form: Mapping[str, str]) -> LoanTerms:
+def read_terms(form: Mapping[str, str]) -> LoanTerms:
+    """The underwriter's terms. The form has the APR in percent."""
     numbers = {}
     for name, label in TERM_LABELS.items():
         if not (text := form.get(name, "").strip()):
@@ -57,7 +58,9 @@ def _terms(form: Mapping[str, str]) -> LoanTerms:
 
 
 def typed_in(project: Project, form: Mapping[str, str]) -> dict[str, str]:
-    """What the form's fields held, to show them again. Card numbers are hidden."""
+    """What the verdict's fields and the comment box held, to show them again. Card numbers are
+    hidden.
+    """
     typed = {name: hash_card_numbers(form.get(name, ""), project.hash_card) for name in _TEXTS}
     typed |= {name: mask_long_numbers(form.get(name, "")) for name in TERM_LABELS}
     typed |= {name: "on" for name in form if name.startswith(_TICKED)}

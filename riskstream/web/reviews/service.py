@@ -52,6 +52,8 @@ class CaseView:
     labels: list[LabelReport]
     has_all_labels: bool
     is_bad: bool | None
+    is_reported_bad: bool
+    """Going by the labels that are not from its own verdicts."""
     verdicts: list[StoredVerdict]
     comments: list[Comment]
     work: CaseworkState
@@ -112,6 +114,7 @@ class ReviewService:
             labels=labels,
             has_all_labels=self.labels.is_complete,
             is_bad=is_bad(flow, _time(d), labels),
+            is_reported_bad=_is_reported_bad(flow, d, labels),
             verdicts=self.verdicts_on(d),
             comments=self.comments.of(case.id),
             work=self.casework.state(),
@@ -137,22 +140,19 @@ class ReviewService:
         found = {stored.name: stored for stored in islice(own, most)}
         return sorted(found.values(), key=lambda stored: stored.verdict.decided_at, reverse=True)
 
-    def draft(
+    def _draft(
         self, project: Project, audit: Audit, request: VerdictRequest, by: str
     ) -> StoredVerdict:
         """The verdict that the request asks for, which is not stored yet."""
         d = audit.decision
         flow = project.flows[d.flow]
         earlier = self.verdicts_on(d)
-        appeal = (
-            self.casework.state().appeals.get(case_id(d.flow, d.event_id))
-            if request.appeal
-            else None
-        )
+        appeals = self.casework.state().appeals if request.appeal else {}
+        appeal = appeals.get(case_id(d.flow, d.event_id))
         verdict = draft_verdict(project, audit, request, by, [v.verdict for v in earlier], appeal)
-        note = checked_note(project, request.note, "note", "why you override it" * request.appeal)
-        reported = [label for label in self._labels_of(d) if label.source != LABEL_SOURCE]
-        is_known_bad = bool(is_bad(flow, _time(d), reported))
+        needed_as = "why you override it" if request.appeal else ""
+        note = checked_note(project, request.note, "note", needed_as)
+        is_known_bad = _is_reported_bad(flow, d, self._labels_of(d))
         reverses = earlier[0].label if earlier and request.appeal else None
         return StoredVerdict(
             verdict=verdict,
@@ -166,7 +166,7 @@ class ReviewService:
         self, project: Project, audit: Audit, request: VerdictRequest, by: str
     ) -> VerdictResult:
         """Gives a verdict, unless the case has one. Raises RefusedError if it cannot be given."""
-        proposed = self.draft(project, audit, request, by)
+        proposed = self._draft(project, audit, request, by)
         stored = self.verdicts.give(proposed)
         if stored is proposed:
             with suppress(RiskstreamError):  # The verdict stands, and listings go by it.
@@ -231,6 +231,11 @@ class ReviewService:
 
     def _labels_of(self, d: Decision) -> list[LabelReport]:
         return self.labels.of(d.flow, [d.event_id]).get(d.event_id, [])
+
+
+def _is_reported_bad(flow: Flow, decision: Decision, labels: list[LabelReport]) -> bool:
+    reported = [label for label in labels if label.source != LABEL_SOURCE]
+    return bool(is_bad(flow, _time(decision), reported))
 
 
 def _time(decision: Decision) -> str:

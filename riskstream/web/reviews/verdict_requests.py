@@ -6,6 +6,7 @@ The docstrings of the structs are published in the OpenAPI document.
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct
+from msgspec.structs import replace
 
 from riskstream.audit.queries.review_case import needs_review
 from riskstream.audit.reviews.casework import Appeal, person_id
@@ -13,7 +14,7 @@ from riskstream.audit.reviews.underwriting import LoanTerms, VerdictError, under
 from riskstream.core.errors import suggest
 from riskstream.core.privacy import hash_card_numbers, mask_long_numbers
 from riskstream.core.project.model import Project
-from riskstream.core.records import Audit, Decision, Reason, Verdict
+from riskstream.core.records import Audit, Decision, Offer, Reason, Verdict
 from riskstream.core.times import format_time, now_us
 from riskstream.web.http.problems import RefusedError
 
@@ -129,10 +130,24 @@ def _add_reasons_or_offer(
             raise VerdictError("reasons", "give at least one reason, as the applicant must be told")
         verdict.reasons = reasons or UNSET
     elif lending and lending.pricing:
-        verdict.offer = underwritten_offer(lending.pricing, audit, terms, reasons)
+        verdict.offer = _with_reasons(underwritten_offer(lending.pricing, audit, terms), reasons)
         verdict.verified = terms.verified(lending.pricing) or UNSET
     if terms != LoanTerms() and not verdict.offer:
         raise VerdictError("terms", "terms are only for approving a loan, in a flow with pricing")
+    if reasons and not verdict.reasons and not (verdict.offer and verdict.offer.counter):
+        # Approve may have been pressed for Decline, and an approval is final.
+        problem = "reasons are only for a decline or a counter-offer; to approve, remove them"
+        raise VerdictError("reasons", problem)
+
+
+def _with_reasons(offer: Offer, reasons: list[Reason]) -> Offer:
+    """A counter-offer with the person's reasons, or else the policy's. Others need none."""
+    if not offer.counter:
+        return offer
+    if not reasons and not offer.reasons:
+        problem = "these terms are not those asked for, so the applicant must be given a reason"
+        raise VerdictError("reasons", problem)
+    return replace(offer, reasons=reasons or offer.reasons)
 
 
 def _reasons(
@@ -154,5 +169,6 @@ def _reasons(
         else:
             problem = f"the decision has no reason '{mask_long_numbers(own.code or '')}'"
             raise VerdictError("reasons", f"{problem}{suggest(code, recorded)}; or give a text")
-        reasons += [reason] * (reason not in reasons)
+        if reason not in reasons:
+            reasons.append(reason)
     return reasons

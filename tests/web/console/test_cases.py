@@ -169,8 +169,55 @@ def test_a_loans_decline_needs_reasons_and_a_second_person_overrides_it(api, pag
     assert not serious_faults(second)
     second.get_by_role("textbox", name="Why").fill("The payslips are genuine")
     press(second, "Override and approve")
-    expect(heading(second)).to_contain_text("appealed approve")
+    expect(heading(second)).to_contain_text("appealed approve on appeal")
     expect(second.get_by_role("region", name="Overridden verdict")).to_contain_text("Income could")
+    go(second, "reviews", flow=LOANS, view="decided")
+    expect(second.get_by_role("row", name="appealed decline overridden")).to_be_visible()
+
+
+def test_an_offer_is_worked_out_before_any_reason_and_is_struck_out_when_its_terms_change(
+    api, pages
+):
+    apply(api, "tried")
+    page, _ = pages
+    go(page, "decision", flow=LOANS, id="tried")
+    expect(page.get_by_text("Not worded for the applicant")).to_be_visible()
+    page.get_by_label("Note").fill("Thin file")
+    page.get_by_label("Your comment").fill("Asked for payslips")
+    press(page, "Claim")
+    offer = page.locator("#offer")
+    expect(offer).to_contain_text("6,000.00 over 36 months")
+    page.get_by_text("Other terms", exact=True).click()
+    page.get_by_label("Amount").fill("3000")
+    expect(offer).to_have_css("text-decoration-line", "line-through")
+    press(page, "Work out the offer")
+    expect(offer).to_contain_text("3,000.00 over 36 months")
+    expect(offer).to_contain_text("so give a reason")
+    expect(page.get_by_label("Your comment")).to_have_value("Asked for payslips")
+    press(page, "Comment")
+    expect(page.get_by_label("Your comment")).to_have_value("")
+    expect(page.get_by_label("Amount")).to_have_value("3000")
+
+
+def test_an_appeal_keeps_its_grounds_through_a_comment_and_warns_of_a_chargeback(api, pages):
+    pay(api, "charged", 2000, "charged")
+    chargeback = {"flow": PAYMENTS, "event_id": "charged", "bad": True, "time": at(days=1)}
+    api.post("/v1/labels", json=chargeback)
+    first, second = pages
+    go(first, "decision", flow=PAYMENTS, id="charged")
+    first.get_by_text("Appeal against this decline").click()
+    first.get_by_label("Grounds").fill("The holder rang")
+    first.get_by_label("Your comment").fill("Ticket 7")
+    press(first, "Comment")
+    expect(first.get_by_label("Grounds")).to_have_value("The holder rang")
+    press(first, "Lodge the appeal")
+
+    def warns():
+        go(second, "decision", flow=PAYMENTS, id="charged")
+        return second.get_by_text("already been labelled bad").is_visible()
+
+    api.deployment.wait(warns)
+    expect(second.get_by_role("region", name="Appeal")).to_contain_text("The holder rang")
 
 
 def test_a_card_is_blocked_from_its_decision_and_its_page_shows_its_payments_and_lists(

@@ -90,7 +90,7 @@ def test_no_offer_ever_breaks_a_hard_limit(cases):
         loan.decision.score = maybe(0, 1)
         terms = LoanTerms(amount=maybe(0, 2.1e4), term_months=term and int(term), apr=maybe(0, 0.3))
         try:
-            offer = underwritten_offer(pricing, loan, terms, [LATE])
+            offer = underwritten_offer(pricing, loan, terms)
         except VerdictError:
             continue
         made += 1
@@ -111,6 +111,13 @@ def test_a_decline_needs_reasons_and_keeps_no_card_number(cases):
     ).stored.verdict
     hashed = cases.project.hash_card(CARD)
     assert [reason.text for reason in verdict.reasons] == [LATE.text, f"Card {hashed} unpaid"]
+
+
+def test_an_approval_with_the_reasons_for_a_decline_is_refused_and_decides_nothing(cases):
+    for own in (cases.loan("a1"), cases.payment("p1")):
+        with pytest.raises(RefusedError, match="only for a decline or a counter-offer"):
+            cases.give(own, "approve", reasons=["Income is too low"])
+        assert cases.service.verdicts_on(own.decision) == []
 
 
 def test_terms_on_a_payment_are_refused_and_not_dropped(cases):

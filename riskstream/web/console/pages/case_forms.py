@@ -10,11 +10,7 @@ from riskstream.audit.queries.review_case import needs_review
 from riskstream.audit.reviews.verdicts import case_id
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.records import Audit, Verdict
-from riskstream.web.console.pages.decision import (
-    FormReply,
-    decision_page,
-    named_audit,
-)
+from riskstream.web.console.pages.decision import FormReply, decision_page, named_audit
 from riskstream.web.console.render import decision_link, link, page, redirect
 from riskstream.web.console.verdict_form import read_request, typed_in
 from riskstream.web.governance.entry_edits import plan_entry_edit
@@ -63,7 +59,7 @@ async def _answer(handle: _Form, ctx: RequestContext) -> web.Response:
 
 
 async def _back(ctx: RequestContext, audit: Audit, message: str) -> web.Response:
-    """Returns to the decision, with whatever has been typed into its verdict meanwhile."""
+    """Returns to the decision, with whatever has been typed into its other forms."""
     if ctx.form.get("back") == "entity":
         field = ctx.form.get("field", "")
         return redirect(link("entity", field=field, value=audit.event.get(field)), message)
@@ -91,10 +87,9 @@ async def _onward(ctx: RequestContext, message: str) -> web.Response:
 
 async def _give_verdict(ctx: RequestContext, audit: Audit) -> web.Response:
     """Stores and publishes a verdict, and goes on to the next case. The first verdict stands."""
+    if ctx.form.get("outcome") == "offer":  # The page works the offer out from what was typed.
+        return await decision_page(ctx, audit, FormReply())
     reviews, request = ctx.server.reviews, read_request(ctx.form)
-    if ctx.form["outcome"] == "offer":
-        draft = await ctx.offload(reviews.draft, ctx.project, audit, request, ctx.key.name)
-        return await decision_page(ctx, audit, FormReply(offer=draft.verdict.offer or None))
     result = await ctx.offload(reviews.decide, ctx.project, audit, request, ctx.key.name)
     if not result.is_own:
         typed, back = typed_in(ctx.project, ctx.form), decision_link(audit.decision)
@@ -145,9 +140,8 @@ async def _claim(ctx: RequestContext, audit: Audit) -> web.Response:
 
 
 async def _release(ctx: RequestContext, audit: Audit) -> web.Response:
-    await ctx.offload(
-        ctx.server.reviews.casework.release, await _open_case(ctx, audit), ctx.key.name
-    )
+    case = await _open_case(ctx, audit)
+    await ctx.offload(ctx.server.reviews.casework.release, case, ctx.key.name)
     return redirect(link("reviews", flow=ctx.flow.name), "The case is free for others.")
 
 
@@ -159,21 +153,20 @@ async def _skip(ctx: RequestContext, audit: Audit) -> web.Response:
 
 
 async def _assign(ctx: RequestContext, audit: Audit) -> web.Response:
-    casework, case = ctx.server.reviews.casework, await _open_case(ctx, audit)
+    reviews, case = ctx.server.reviews, await _open_case(ctx, audit)
     holder = ctx.form.get("to", "")
-    if holder not in await ctx.offload(
-        lambda: ctx.server.reviews.assignable_people(casework.state())
-    ):
-        raise InputError(
-            "choose someone with an analyst's or an admin's key, or who works on cases"
-        )
-    await ctx.offload(casework.assign, case, holder, ctx.key.name)
+    work = await ctx.offload(reviews.casework.state)
+    if holder not in await ctx.offload(reviews.assignable_people, work):
+        problem = "choose someone with an analyst's or an admin's key, or who works on cases"
+        raise InputError(problem)
+    await ctx.offload(reviews.casework.assign, case, holder, ctx.key.name)
     return await _back(ctx, audit, f"Assigned to {holder}.")
 
 
 async def _comment(ctx: RequestContext, audit: Audit) -> web.Response:
     text = ctx.form.get("remark", "")
     await ctx.offload(ctx.server.reviews.comment, ctx.project, audit.decision, ctx.key.name, text)
+    ctx.form = {name: own for name, own in ctx.form.items() if name != "remark"}
     return await _back(ctx, audit, "Your comment is saved.")
 
 

@@ -9,17 +9,17 @@ from aiohttp import web
 
 from riskstream.audit.queries.search import entities_of
 from riskstream.audit.reports.history import thresholds_of
-from riskstream.audit.reviews.underwriting import LoanTerms, VerdictError, underwritten_offer
+from riskstream.audit.reviews.underwriting import VerdictError, underwritten_offer
 from riskstream.audit.reviews.verdicts import LABEL_SOURCE
 from riskstream.core.decision_tables.table import THRESHOLDS
-from riskstream.core.privacy import mask_long_numbers, scrub
+from riskstream.core.privacy import scrub
 from riskstream.core.project.model import Flow
 from riskstream.core.records import OUTCOMES, Audit, Offer
 from riskstream.core.times import format_time
 from riskstream.web.console.charts.decision import SCORE_SCALE, score_bands, timeline_chart
 from riskstream.web.console.charts.neighbourhood import neighbourhood_chart
 from riskstream.web.console.render import link, page
-from riskstream.web.console.verdict_form import TERM_LABELS, typed_in
+from riskstream.web.console.verdict_form import TERM_LABELS, read_terms, typed_in
 from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.reviews.blocking import blocks_for
@@ -34,8 +34,6 @@ class FormReply:
 
     message: str = ""
     refusal: RefusedError | None = None
-    offer: Offer | None = None
-    """What approving would offer."""
 
 
 def routes(_server: ServerContext) -> list[Route]:
@@ -95,10 +93,9 @@ async def decision_page(
         reply=reply,
         problem=scrub(reply.refusal.detail) if reply and reply.refusal else "",
         typed=typed_in(ctx.project, ctx.form),
-        remark=mask_long_numbers(ctx.form.get("remark", "")) if reply and reply.refusal else "",
         appeal=appeal,
         override_refusal=override_refusal(ctx.key.name, view.standing, appeal),
-        proposed=_proposed_offer(flow, audit),
+        proposed=_proposed_offer(flow, audit, ctx.form),
         term_labels=TERM_LABELS,
         people=await ctx.offload(ctx.server.reviews.assignable_people, view.work),
         blocks=await ctx.offload(blocks_for, ctx.project, flow, audit),
@@ -106,11 +103,13 @@ async def decision_page(
     )
 
 
-def _proposed_offer(flow: Flow, audit: Audit) -> Offer | str | None:
-    """What approving would offer with no terms of one's own, or else what stands in the way."""
-    if not flow.lending or not flow.lending.pricing or audit.decision.offer:
+def _proposed_offer(flow: Flow, audit: Audit, form: Mapping[str, str]) -> Offer | str | None:
+    """What approving would offer on the terms in the form, or else what stands in the way."""
+    if not flow.lending or not flow.lending.pricing:
         return None
     try:
-        return underwritten_offer(flow.lending.pricing, audit, LoanTerms(), [])
+        return underwritten_offer(flow.lending.pricing, audit, read_terms(form))
+    except RefusedError as error:
+        return scrub(error.detail)
     except VerdictError as error:
         return str(error)

@@ -21,9 +21,20 @@ document.addEventListener("keydown", (event) => {
   pressed?.click();
 });
 
-// Leaving a case would drop what has been typed about it.
+// An offer no longer holds once its terms are changed, until it is worked out again.
+document.querySelector(".terms")?.addEventListener("input", () => document.getElementById("offer").classList.add("stale"));
+
+// Each of a case's forms also sends the unsent comment, so that it comes back with the page.
+const commentBox = document.querySelector(".comment textarea");
+document.addEventListener("formdata", (event) => {
+  if (commentBox && event.target.matches('[action*="/reviews/"]')) event.formData.set("remark", commentBox.value);
+}, true);
+
+// Leaving a case would drop what has been typed about it. A verdict or an appeal saves only its own fields.
 document.addEventListener("submit", (event) => {
-  const fields = [...document.querySelectorAll("#verdict-form textarea, .comment textarea")];
   const leaves = /\/(skip|release|next)\?/.test(event.target.action);
-  if (leaves && fields.some((one) => one.value.trim()) && !confirm("Leave this case, and drop what you have typed?")) event.preventDefault();
+  const decides = event.target.id === "verdict-form" && event.submitter?.value !== "offer";
+  const fields = leaves ? document.querySelectorAll("#verdict-form textarea, .comment textarea") : decides ? [commentBox] : [];
+  const question = leaves ? "Leave this case, and drop what you have typed?" : "Go on, and drop the comment that you have not sent?";
+  if ([...fields].some((one) => one.value.trim()) && !confirm(question)) event.preventDefault();
 });
