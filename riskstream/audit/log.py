@@ -26,6 +26,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from riskstream.audit.archive.file_filters import FileFilters
 from riskstream.audit.archive.rows import LABEL_COLUMNS, label_of_row
 from riskstream.audit.archive.seals import stated_seal
 from riskstream.audit.archive.search import by_keys, search
@@ -169,6 +170,8 @@ class AuditLog:
     """Without a broker's address, only the archive is read."""
     location: str | None = None
     """An archive to read in place of the project's own."""
+    filters: FileFilters | None = None
+    """For a long-lived process, to which they are worth making."""
 
     @cached_property
     def archive(self) -> Archive:
@@ -219,9 +222,17 @@ class AuditLog:
         self, events: Collection[Event], names: Sequence[str] | None = None
     ) -> Iterator[ArchivedAudit]:
         """Every archived record of the events, repeats included, in order of publication."""
-        for copy in self.find(by_keys([archive_key(*event) for event in events]), names):
+        keys = [archive_key(*event) for event in events]
+        names = self.sift(self.archive.files("audit") if names is None else names, keys)
+        for copy in self.find(by_keys(keys), names):
             if (copy.audit.decision.flow, copy.audit.decision.event_id) in events:
                 yield copy
+
+    def sift(
+        self, names: Sequence[str], keys: Collection[int] = (), texts: Collection[str] = ()
+    ) -> Sequence[str]:
+        """Those of these audit files that may have one of the events' keys, or one of the texts."""
+        return self.filters.sift(names, keys, texts) if self.filters else names
 
     def find(self, finder: Finder, names: Sequence[str] | None = None) -> Iterator[ArchivedAudit]:
         """The records in the rows that `finder` picks from the named audit files, or from all."""

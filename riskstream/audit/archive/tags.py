@@ -44,11 +44,20 @@ def tags_of_fields(event: dict[str, Any], decision_id: str | None) -> bytes:
 
 def rows_tagged(tags: pa.ChunkedArray, texts: Iterable[str]) -> Integers:
     """The rows that have the tag of any of the texts."""
+    found, starts = _unpacked(tags)
+    places = np.concatenate([np.flatnonzero(found == crc32(text.encode())) for text in texts])
+    return np.unique(np.searchsorted(starts, 4 * places, "right") - 1)
+
+
+def all_tags(tags: pa.ChunkedArray) -> Integers:
+    return _unpacked(tags)[0].astype(np.int64)
+
+
+def _unpacked(tags: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' tags end to end, and the byte at which each row's begin."""
     column = tags.combine_chunks()
     _, offsets, data = column.buffers()
     if not data:
-        return np.empty(0, np.int64)
+        return np.empty(0, "<u4"), np.empty(0, np.int32)
     ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
-    found = np.frombuffer(data, "<u4", (ends[-1] - ends[0]) // 4, ends[0])
-    places = np.concatenate([np.flatnonzero(found == crc32(text.encode())) for text in texts])
-    return np.unique(np.searchsorted(ends - ends[0], 4 * places, "right") - 1)
+    return np.frombuffer(data, "<u4", (ends[-1] - ends[0]) // 4, ends[0]), ends - ends[0]

@@ -30,7 +30,9 @@ class Periods:
     @classmethod
     def of(cls, times_us: Integers, by: Period, zone: tzinfo) -> "Periods":
         parts = np.array_split(times_us, len(times_us) // _AT_ONCE + 1)
-        quarters = np.concatenate([np.unique(part // _QUARTER_US) for part in parts])
+        # Neighbours mostly share their quarter of an hour, so only the changes are kept.
+        changes = (own[np.diff(own, prepend=-1) != 0] for own in (p // _QUARTER_US for p in parts))
+        quarters = np.concatenate([times_us[:1] // _QUARTER_US, *map(np.unique, changes)])
         quarters_us = (quarters * _QUARTER_US).astype(np.float64)
         used_us = np.unique(period_starts(by, quarters_us, zone))
         between = [

@@ -1,5 +1,6 @@
 """A flow's archived decisions as columns, with repeats, verdicts and labels resolved."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from riskstream.core.watermark import QUORUM, watermark_us
 
 APPROVE, REVIEW, DECLINE = map(OUTCOMES.index, ("approve", "review", "decline"))
 NO_LABEL = 0
+_SIEVE = 1 << 24
 _LABELS_EARLY_US = 9 * DAY
 """How long before an event's own time a label for it can have been archived."""
 
@@ -65,11 +67,12 @@ def resolve(
     since_day = first_day_with_events(from_us)
     cache = FactCache(log.project, log.require_archive())
     facts = cache.read(flow.name, since_day)
-    labels = log.labels(flow.name, since_day=day_of((from_us or 0) - _LABELS_EARLY_US))
-
-    is_kept = first_copies(facts["event_key"].to_numpy().copy())
-    times_us = facts["time_us"].to_numpy()
-    label_rows = _rows_of(labels, facts["key"])
+    with ThreadPoolExecutor(1) as thread:  # numpy's work goes on while Python decodes.
+        identities = thread.submit(_identities, facts)
+        labels = log.labels(flow.name, since_day=day_of((from_us or 0) - _LABELS_EARLY_US))
+        verdicts = log.verdict_log.by_event(flow.name, since_day)
+    keys, times_us, is_kept = identities.result()
+    label_rows = _rows_of(labels, keys)
     as_of_us = _as_of_us(times_us, labels)
     if from_us is not None:
         is_kept &= times_us >= from_us
@@ -77,8 +80,9 @@ def resolve(
         is_kept &= times_us < until_us
     is_unreadable = is_kept & (facts["outcome"].to_numpy() == UNREADABLE)
     is_kept &= ~is_unreadable
-    facts = facts.drop_columns("event_key").filter(is_kept)
-    times_us = facts["time_us"].to_numpy()
+    if not is_kept.all():
+        facts = facts.drop_columns(["key", "event_key", "time_us"]).filter(is_kept)
+        keys, times_us = keys[is_kept], times_us[is_kept]
 
     own = [(label, row) for label, row in label_rows if is_kept[row]]
     rows = np.array([row for _, row in own], np.int64)
@@ -89,8 +93,7 @@ def resolve(
     reported_us = times_us[places[[label.source != LABEL_SOURCE for label, _ in own]]]
 
     outcomes, is_live = facts["outcome"].to_numpy(), facts["is_live"].to_numpy()
-    verdicts = log.verdict_log.by_event(flow.name, since_day)
-    final, is_overridden, amounts = _after_verdicts(facts, verdicts)
+    final, is_overridden, amounts = _after_verdicts(facts, keys, verdicts)
     # An unknown label says that its event did not go through after all.
     is_stopped = (is_live & (final == DECLINE)) | (states == UNKNOWN)
     is_let_through = ~is_stopped
@@ -120,11 +123,20 @@ def resolve(
     )
 
 
-def _rows_of(labels: list[LabelReport], keys: pa.ChunkedArray) -> list[tuple[LabelReport, int]]:
+def _identities(facts: pa.Table) -> tuple[Integers, Integers, Mask]:
+    """Each row's key and time, and whether it is its event's first."""
+    is_first = first_copies(np.require(facts["event_key"].to_numpy(), None, ["W", "O"]))
+    return facts["key"].to_numpy(), facts["time_us"].to_numpy(), is_first
+
+
+def _rows_of(labels: list[LabelReport], keys: Integers) -> list[tuple[LabelReport, int]]:
     """The labels that name one of the events, each with the first row that has its id."""
     named = [archive_key(label.flow, label.event_id) for label in labels]
-    rows = np.flatnonzero(pc.is_in(keys, pa.array(named, pa.int64())).to_numpy())[::-1]
-    first = dict(zip(keys.take(rows).to_pylist(), rows.tolist(), strict=True))
+    # Keys are hashes, so their low bits rule out nearly every other row, far quicker than a join.
+    may_be_named = np.zeros(_SIEVE, bool)
+    may_be_named[np.array(named, np.int64) & (_SIEVE - 1)] = True
+    rows = np.flatnonzero(may_be_named[keys & (_SIEVE - 1)])[::-1]
+    first = dict(zip(keys[rows].tolist(), rows.tolist(), strict=True))
     return [(label, first[key]) for label, key in zip(labels, named, strict=True) if key in first]
 
 
@@ -140,13 +152,13 @@ def _standing(
 
 
 def _after_verdicts(
-    facts: pa.Table, verdicts: dict[int, list[Verdict]]
+    facts: pa.Table, keys: Integers, verdicts: dict[int, list[Verdict]]
 ) -> tuple[Integers, Mask, Numbers]:
     """Each event's final outcome, whether that is an override, and its amount as last offered."""
     final, amounts = (np.require(facts[n].to_numpy(), None, "W") for n in ("outcome", "amount"))
     is_overridden = np.zeros(len(facts), bool)
     rows = np.flatnonzero((final >= REVIEW) & facts["is_live"].to_numpy())
-    for row, key in zip(rows.tolist(), facts["key"].take(rows).to_pylist(), strict=True):
+    for row, key in zip(rows.tolist(), keys[rows].tolist(), strict=True):
         if (own := verdicts.get(key)) and (verdict := own[-1]).answers == OUTCOMES[final[row]]:
             final[row] = OUTCOMES.index(verdict.outcome)
             is_overridden[row] = bool(verdict.overrides)

@@ -3,7 +3,7 @@
 import heapq
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from functools import cached_property, partial
@@ -33,7 +33,7 @@ from riskstream.core.records import OUTCOMES, Audit, Decision, Outcome, record_k
 from riskstream.core.times import format_time, parse_moment
 
 MOST_FILES = 5000
-_FILES_AT_ONCE = 4
+_FILES_AT_ONCE, _SIFTED_AT_ONCE = 4, 24
 _SPARE = 4
 """How many candidates are first decoded for each result. Some are repeats, or match by chance."""
 Position = tuple[str, ...]
@@ -198,7 +198,8 @@ class _Search:
         listing = self.log.archive.listing("audit", since_day, before, newest_first=True)
         stopped_at = None
         files_read = 0
-        while names := sorted(name for name, _ in islice(listing, _FILES_AT_ONCE)):
+        at_once = _SIFTED_AT_ONCE if self.query.text and self.log.filters else _FILES_AT_ONCE
+        while names := sorted(name for name, _ in islice(listing, at_once)):
             if self._is_complete(names[-1]):
                 break
             if files_read >= most_files:
@@ -214,10 +215,13 @@ class _Search:
             files_read += len(names)
         return self._result(None)
 
-    def _read(self, names: list[str]) -> list[Audit]:
+    def _read(self, names: Sequence[str]) -> list[Audit]:
         """The files' latest candidates, so many that none that is left can be among the results."""
         most = self.most_candidates
-        while True:
+        if self.query.text:
+            keys = [] if self.query.entity else [archive_key(*event) for event in self._events]
+            names = self.log.sift(names, keys, self.values)
+        while names:
             cuts_us: list[int] = []
             finder = partial(self._candidates, most, cuts_us)
             audits = [copy.audit for copy in self.log.find(finder, names)]
@@ -229,6 +233,7 @@ class _Search:
             if len(later) > self.limit:
                 return audits
             most *= _SPARE
+        return []
 
     def _is_complete(self, name: str) -> bool:
         """Whether this file is too old to matter: it holds nothing decided after it was written."""

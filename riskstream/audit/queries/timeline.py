@@ -46,6 +46,8 @@ def _where_to_start(
     names = (name for name, _ in log.archive.listing("audit", own[0][:10]) if name >= first)
     later: set[Position] = set()
     for name in islice(names, MOST_FILES // 2):
+        if not log.sift([name], texts=[query.text]):
+            continue
         try:
             with log.archive.opened(name) as file:
                 index = DecisionFilter(query.flow).index(file, by_texts([query.text])(file))

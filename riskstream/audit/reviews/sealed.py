@@ -25,7 +25,7 @@ from riskstream.core.records import Decision, Outcome, Verdict
 from riskstream.core.runtime.storage import BusyError
 from riskstream.core.times import DAY, now_us, parse_moment
 
-_SEALED_AT_ONCE = 5000
+SEALED_AT_ONCE = 5000
 _decode = msgspec.json.Decoder(Verdict).decode
 
 
@@ -46,7 +46,7 @@ class VerdictSealer:
             return
         # With an erasure's own lock, no verdict is sealed after its event was erased.
         with suppress(BusyError), self._archive.storage.lock("orders", 0):
-            names = self._store.unsealed()[:_SEALED_AT_ONCE]
+            names = self._store.unsealed()[:SEALED_AT_ONCE]
             rows, done, failure = [], [], None
             for name in names:
                 try:

@@ -2,7 +2,7 @@
 
 cases/<ab>/<case>.json        the first verdict; writing it is what decides the case
 cases/<ab>/<case>.2.json      the verdict that overrode it on appeal
-unsent/<case>, <case>.2       from just before those until the broker has the verdict
+unsent-2/<case>, <case>.2     from just before those until the broker has the verdict
 days/<day>/<case>.<outcome>   an empty file, so that the queue needs only listings
 sealed/<day>.json             which of that day's verdicts are in the archive
 """
@@ -26,6 +26,8 @@ from riskstream.inference.registry.rollout import pretty_json
 
 T = TypeVar("T")
 _LOCK_WAIT_S = 10
+_UNSENT, _EARLIER_UNSENT = "unsent-2", "unsent"
+"""Earlier releases publish what is in the second, and would leave out offers and reasons."""
 
 
 class ReviewFiles(Storage):
@@ -46,10 +48,6 @@ class ReviewFiles(Storage):
 
     def case_lock(self, case: str) -> AbstractContextManager[None]:
         return self.lock(f"cases-{case[0]}", _LOCK_WAIT_S)
-
-    def names(self, folder: str) -> list[str]:
-        names = (entry.base_name for entry in self.entries(folder))
-        return [name for name in names if not name.startswith(".")]
 
 
 class Published(NamedTuple):
@@ -92,7 +90,7 @@ class VerdictStore:
         with self._files.case_lock(proposed.case):
             if earlier := self._load(proposed.name):
                 return earlier
-            self._files.write(f"unsent/{proposed.name}", b"")
+            self._files.write(f"{_UNSENT}/{proposed.name}", b"")
             self._files.write(_path(proposed.name), pretty_json(proposed))
         return proposed
 
@@ -115,29 +113,38 @@ class VerdictStore:
 
     def unsent(self) -> set[str]:
         """The names of the verdicts that may not have reached the broker."""
-        return set(self._files.names("unsent"))
+        return {*self._files.names(_UNSENT), *self._files.names(_EARLIER_UNSENT)}
 
     def recover(self, name: str) -> StoredVerdict | None:
         """An unsent verdict. None if its writer died before it had stored it."""
         with self._files.case_lock(name):
             if not (stored := self._load(name)):
-                self._files.delete(f"unsent/{name}")
+                self._drop_unsent(name)
         return stored
 
     def mark_sent(self, stored: StoredVerdict, day: str) -> None:
         """Notes that the broker has the verdict, and lists it under that day."""
         self._files.write(f"days/{day}/{stored.case}.{stored.verdict.outcome}", b"")
-        self._files.delete(f"unsent/{stored.name}")
+        self._drop_unsent(stored.name)
+
+    def _drop_unsent(self, name: str) -> None:
+        for folder in (_UNSENT, _EARLIER_UNSENT):
+            self._files.delete(f"{folder}/{name}")
 
     # Listings. They read the unsent first, so that none is missed while it is being sent.
 
     def outcomes(self, since_day: str) -> dict[str, str]:
         """The outcomes that stand, by case, of the verdicts unsent or sent since that day."""
-        found = [(own.case, str(own.verdict.outcome)) for own in self.unsent_verdicts()]
+        names = [f"{own.case}.{own.verdict.outcome}" for own in self.unsent_verdicts()]
         for day in self._days(since_day):
-            found += [(own.case, own.outcome) for own in self._published(day)]
+            names += self._files.names(f"days/{day}")
         # Only a decline is ever overridden, so of a case's two the approval is the later.
-        return dict(sorted(found, key=lambda own: own[1] == "approve"))
+        return {
+            name.removesuffix(suffix): suffix[1:]
+            for suffix in (".decline", ".approve")
+            for name in names
+            if name.endswith(suffix)
+        }
 
     def since(self, flow: str, day: str = "") -> list[StoredVerdict]:
         """All verdicts of a flow's cases that have had one since that day, each case's in order."""
@@ -171,7 +178,8 @@ class VerdictStore:
         found = []
         for day in self._days(""):
             if day not in self._whole_days and not (sealed := self._sealed(day)).is_whole:
-                found += [own for own in self._published(day) if _name(own) not in sealed.names]
+                names = set(self._files.names(f"days/{day}")) - sealed.names
+                found += [Published(day, *name.partition(".")[::2]) for name in names]
             else:
                 self._whole_days.add(day)
         return found
@@ -181,10 +189,10 @@ class VerdictStore:
         yesterday = day_of(now_us() - DAY)  # Another machine may still be writing that folder.
         for day in set(self._days("")) - self._whole_days:
             before = self._sealed(day)
-            names = before.names | {_name(own) for own in sealed if own.day == day}
+            names = before.names | {f"{own.case}.{own.outcome}" for own in sealed if own.day == day}
             if before.is_whole:
                 continue
-            if day < yesterday and names.issuperset(map(_name, self._published(day))):
+            if day < yesterday and names.issuperset(self._files.names(f"days/{day}")):
                 self._files.write(f"sealed/{day}.json", pretty_json(_SealedDay(is_whole=True)))
             elif names != before.names:
                 self._files.write(f"sealed/{day}.json", pretty_json(_SealedDay(names=names)))
@@ -195,17 +203,9 @@ class VerdictStore:
     def _days(self, since_day: str) -> list[str]:
         return sorted(day for day in self._files.names("days") if day >= since_day)
 
-    def _published(self, day: str) -> list[Published]:
-        names = self._files.names(f"days/{day}")
-        return [Published(day, *name.partition(".")[::2]) for name in names]
-
     def _load(self, name: str) -> StoredVerdict | None:
         return self._files.load(_path(name), StoredVerdict)
 
 
 def _path(name: str) -> str:
     return f"cases/{name[:2]}/{name}.json"
-
-
-def _name(published: Published) -> str:
-    return f"{published.case}.{published.outcome}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC
 from hashlib import blake2b
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,11 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.related import OVERRIDE, Revision
 from riskstream.core.records import Decision, Label, Outcome, Verdict, record_key
 from riskstream.core.times import format_time, parse_moment
-from riskstream.decisions.pipeline.output import Output
+
+if (
+    TYPE_CHECKING
+):  # It brings Redis's client, which would slow every command that reads the archive.
+    from riskstream.decisions.pipeline.output import Output
 
 LABEL_SOURCE = "review"
 
@@ -52,7 +56,7 @@ class StoredVerdict(Struct, kw_only=True):
         id_ = OVERRIDE if self.verdict.overrides else "verdict"
         return self.verdict.event_id, Revision(id_, known_us, "passed" if is_approved else "failed")
 
-    def outputs(self, project: Project) -> list[Output]:
+    def outputs(self, project: Project) -> list["Output"]:
         """The records to publish: the verdict, and its label if it has one."""
         key = record_key(self.verdict.flow, self.verdict.event_id)
         records = (("verdicts", self.verdict), ("labels", self.label))

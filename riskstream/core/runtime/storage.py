@@ -1,5 +1,6 @@
 """Files in a local folder or an object store. Each appears whole or not at all."""
 
+import os
 import random
 import threading
 import time
@@ -78,6 +79,16 @@ class Storage:
         selector = fs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
         with self._errors():
             return list(self.file_system.get_file_info(selector))
+
+    def names(self, folder: str) -> list[str]:
+        """The names in a folder, less hidden ones. On a local disk, no file's details are read."""
+        names: list[str] = []
+        with self._errors(), suppress(FileNotFoundError):
+            if self.is_local:
+                names = os.listdir(f"{self.root}/{folder}")  # noqa: PTH208
+            else:
+                names = [entry.base_name for entry in self.entries(folder)]
+        return [name for name in names if not name.startswith(".")]
 
     def delete(self, path: str) -> None:
         """Deletes a file. It is no error if it has already gone."""

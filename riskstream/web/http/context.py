@@ -12,7 +12,6 @@ from aiohttp import web
 
 from riskstream.agents.periodic import PeriodicTask
 from riskstream.agents.worker.live_flows import LiveFlows
-from riskstream.audit.log import AuditLog
 from riskstream.core.errors import suggest
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Audit
@@ -143,7 +142,7 @@ class RequestContext:
 
         Knowing `decided_at` saves searching the whole archive.
         """
-        log = AuditLog(self.project, self.server.kafka)
+        log = self.server.reviews.log(self.project)
         audit = await self.offload(log.decided_at, self.flow.name, valid_text(event_id), decided_at)
         if not audit:
             problem = "this event has not been decided, or its record was pruned or erased"

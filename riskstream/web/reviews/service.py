@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from riskstream.audit.archive.file_filters import FileFilters
 from riskstream.audit.archive.store import day_of
 from riskstream.audit.labels.finder import is_bad
 from riskstream.audit.log import AuditLog
@@ -86,6 +87,7 @@ class ReviewService:
         log = AuditLog(project)
         self._kafka = kafka
         self._final_outcomes = log.final_outcomes
+        self._filters = FileFilters(log.archive)
         self._keys = KeyStore(project)
         self.labels = log.label_finder
         self.verdicts = log.verdicts
@@ -94,8 +96,8 @@ class ReviewService:
         self.comments = CommentStore(project)
 
     def log(self, project: Project) -> AuditLog:
-        """The audit log of this version of the project, with the server's index of verdicts."""
-        log = AuditLog(project, self._kafka)
+        """The audit log of this version of the project, with the server's indexes."""
+        log = AuditLog(project, self._kafka, filters=self._filters)
         log.final_outcomes = self._final_outcomes
         return log
 
