@@ -288,6 +288,9 @@ class DriftAlert(Struct, kw_only=True, gc=False):
     row: Annotated[int | None, _about("How many events the monitor had seen by then.")] = None
     decline_rate_before: float | None = None
     decline_rate_after: float | None = None
+    segment: Annotated[
+        str | None, _about("Where the first feature moved most, such as country=DE, if anywhere.")
+    ] = None
 
 
 ModelEventKind = Literal[

@@ -56,6 +56,7 @@ class Episode(Struct):
     """The fingerprint of the reference against which its first field broke."""
     usual_decline_rate: float | None = None
     """Of the live events before it began. None if too few of them were seen."""
+    segment: str | None = None
 
 
 class EpisodeTracker:
@@ -75,10 +76,12 @@ class EpisodeTracker:
         at: StreamPosition,
         decline_rate: float | None,
         earlier_rate: float | None = None,
+        segment: str | None = None,
     ) -> DriftAlert:
         """Opens an episode, or worsens the open one. The weightiest evidence comes first.
 
-        `earlier_rate` is the decline rate before the onset.
+        `earlier_rate` is the decline rate before the onset, and `segment` is where the first
+        piece of evidence is strongest.
         """
         onset_us = evidence[0].onset_us
         if not (episode := self.open.get(kind)):
@@ -93,6 +96,9 @@ class EpisodeTracker:
         episode.calm_from = None
         episode.features = [each.movement for each in evidence[:_LISTED]]
         phrases = [each.phrase for each in evidence[:_NAMED]]
+        episode.segment = segment
+        if segment and not evidence[0].movement.segment:
+            phrases[0] += f", most of all for {segment}"
         if more := len(evidence) - len(phrases):
             phrases.append(f"{more} more moved")
         episode.summary = _sentence(episode, _HEADINGS[kind][0], phrases, decline_rate)
@@ -143,6 +149,7 @@ class EpisodeTracker:
             row=at.row,
             decline_rate_before=episode.usual_decline_rate,
             decline_rate_after=decline_rate,
+            segment=episode.segment,
         )
 
 

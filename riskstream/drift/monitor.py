@@ -298,7 +298,8 @@ class DriftMonitor:
         severity: Severity = "critical" if is_critical else "warning"
         rate = self._decline_rate(at, evidence[0].movement.window or 0)
         earlier = self._earlier_decline_rate(at, evidence[0])
-        return self._episodes.report(kind, severity, evidence, at, rate, earlier)
+        segment = self._traffic.segment_of(evidence[0].movement, at.row)
+        return self._episodes.report(kind, severity, evidence, at, rate, earlier, segment)
 
     def _resolve(self, kind: DriftKind, at: StreamPosition, why: str | None = None) -> DriftAlert:
         return self._episodes.resolve(kind, at, self._decline_rate(at, 0), why)

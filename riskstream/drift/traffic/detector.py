@@ -12,11 +12,13 @@ from msgspec import Struct, field
 from riskstream.core.codec import from_planes, to_planes
 from riskstream.core.columns import Columns, Integers, Mask, Numbers
 from riskstream.core.project.sections.drift import DriftSettings
+from riskstream.core.records import Movement
 from riskstream.drift.episodes import DriftEvidence
 from riskstream.drift.histograms import EVENTS, InputHistogram, ReferenceHistograms
 from riskstream.drift.inputs import InputEncoder, Values
 from riskstream.drift.reference import DriftReference
 from riskstream.drift.traffic.bins import BLOCK
+from riskstream.drift.traffic.locator import SegmentLocator
 from riskstream.drift.traffic.movements import explain
 from riskstream.drift.traffic.ring import EncodedEvents
 from riskstream.drift.traffic.segments import choose_segments
@@ -81,6 +83,7 @@ class TrafficDetector:
             )
         budget = settings.false_alerts_a_month / events / (2 if segments else 1)
         self.all = WindowSet(None, inputs, watched, reference.breaks, settings, computed, budget)
+        self._locator = SegmentLocator(inputs, watched)
         self._window_sets = {self.all.segment: self.all}
         for label, place, value, share in segments:
             rows = np.flatnonzero(values[place] == value)
@@ -179,6 +182,13 @@ class TrafficDetector:
             if (name, None) not in chosen and (not is_under or ranked[0][0][0]):
                 chosen.setdefault((name, piece.movement.segment), piece)
         return list(chosen.values())
+
+    def segment_of(self, movement: Movement, end: int) -> str | None:
+        """The segment in which a movement is greatest, if one stands out."""
+        if movement.segment or movement.name not in self.names or not movement.window:
+            return movement.segment
+        latest = self.all.ring.latest(end, movement.window).outside(self.all.silences)
+        return self._locator.most_moved(movement.name, latest)
 
     def is_refilling(self, end: int) -> bool:
         """Whether the longest window has yet to make up for rows that a restart lost."""
