@@ -99,6 +99,7 @@ nav:
           - guides/verdicts.md
           - guides/reports.md
           - guides/sql.md
+          - guides/assistants.md
           - guides/webhooks.md
           - guides/changes.md
   - Operate:

@@ -25,6 +25,7 @@ from riskstream.cli.commands.gpu import gpu
 from riskstream.cli.commands.graph import graph
 from riskstream.cli.commands.keys import keys
 from riskstream.cli.commands.lists import lists
+from riskstream.cli.commands.mcp import mcp
 from riskstream.cli.commands.models import models
 from riskstream.cli.commands.report import report
 from riskstream.cli.commands.reshard import reshard
@@ -42,7 +43,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Run the system": (processes.worker, processes.serve, processes.trainer, stack, keys, doctor),
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters, webhooks),
     "Size a deployment": (capacity, reshard, gpu, deploy),
-    "Oversee models and decisions": (report, sql, models, lists, audit),
+    "Oversee models and decisions": (report, sql, models, lists, audit, mcp),
     "Check loan applications": (documents, graph, text),
 }
 

@@ -85,6 +85,22 @@ def event_histories(project: Project, wanted: str, flow: str | None) -> list[Eve
     once, all its decisions are shown, and the first is the one that stands.
     """
     log = AuditLog(project)
+    if not (copies := archived_copies(log, wanted, flow)):
+        hidden = hash_card_numbers(wanted, project.hash_card)
+        raise RiskstreamError(
+            f"the archive at {log.archive.name} has no decision on '{hidden}'; "
+            "it may not have been archived yet, or have been pruned or erased"
+        )
+    by_decision = defaultdict(list)
+    for copy in copies:
+        d = copy.audit.decision
+        by_decision[d.flow, d.decision_id, d.decided_at].append(copy)
+    return [_history(log, own) for own in by_decision.values()]
+
+
+def archived_copies(log: AuditLog, wanted: str, flow: str | None) -> list[ArchivedAudit]:
+    """The records with this id of an event or a decision, in order of publication."""
+    project = log.project
     hidden = hash_card_numbers(wanted, project.hash_card)
     flows = [flow] if flow else project.flows
     events = {(name, id_) for name in flows for id_ in (wanted, hidden)}
@@ -98,16 +114,7 @@ def event_histories(project: Project, wanted: str, flow: str | None) -> list[Eve
             if copy.audit.decision.decision_id == wanted
             and flow in (None, copy.audit.decision.flow)
         ]
-    if not copies:
-        raise RiskstreamError(
-            f"the archive at {log.archive.name} has no decision on '{hidden}'; "
-            "it may not have been archived yet, or have been pruned or erased"
-        )
-    by_decision = defaultdict(list)
-    for copy in copies:
-        d = copy.audit.decision
-        by_decision[d.flow, d.decision_id, d.decided_at].append(copy)
-    return [_history(log, own) for own in by_decision.values()]
+    return copies
 
 
 def entity_history(
@@ -157,7 +164,7 @@ def _history(log: AuditLog, copies: list[ArchivedAudit]) -> EventHistory:
         verdicts=verdicts,
         file=file,
         row=row,
-        seal=_seal_state(log, file),
+        seal=seal_state(log, file),
         repeats=list(others.values()),
         labels=[KnownLabel(*label) for label in labels],
         conditions={r.name: r.when for r in policy.rules if r.name in named} if policy else {},
@@ -172,7 +179,8 @@ def thresholds_of(decision: Decision, policy: StoredPolicy | None) -> dict[str, 
     return {n: at for n in THRESHOLDS if isinstance(at := applied.get(n), float)}
 
 
-def _seal_state(log: AuditLog, name: str) -> str:
+def seal_state(log: AuditLog, name: str) -> str:
+    """`intact`, or what is wrong with an archive file, or why it was not checked."""
     try:
         file = inspect_file(log.archive, name, load_keyring(log.project.folder))
     except InputError as error:

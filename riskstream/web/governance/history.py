@@ -19,7 +19,7 @@ from riskstream.web.governance.edits import (
 from riskstream.web.keys import KeyStore
 
 TOPICS = ("rules", "lists", "tables", "tests", "models", "keys")
-_TOPIC_OF = {
+TOPIC_OF = {
     RuleEdit: "rules",
     ListEdit: "lists",
     EntryEdit: "lists",
@@ -61,7 +61,7 @@ def history(project: Project, log: ChangeLog, journals: JournalCache) -> list[Ch
     """Every change by a person, the latest first. A move in both log and journal is listed once."""
     entries = log.entries()
     changes = [
-        ChangeRecord(e.time, e.by, _TOPIC_OF[type(e.edit)], e.step, e.edit.summary, e)
+        ChangeRecord(e.time, e.by, TOPIC_OF[type(e.edit)], e.step, e.edit.summary, e)
         for e in entries
     ]
     logged = {(e.edit.flow, n) for e in entries if isinstance(e.edit, ModelMove) for n in e.journal}
