@@ -63,6 +63,22 @@ def alert(number, detected_at):
     }
 
 
+def make_records(deployment, worker):
+    """Two archived decisions, a dead letter, two alerts, and a decision that is only in Kafka."""
+    unusable = payment(3, amount="much")
+    deployment.produce("transactions", payment(1), payment(2, amount=5000), unusable)
+    # In Tokyo, the second was on the 5th.
+    alerts = alert(1, "2025-03-04T14:59:00.000000Z"), alert(2, "2025-03-04T15:00:00.000000Z")
+    deployment.produce("drift-alerts", *alerts, alerts[0])
+    deployment.read("dead-letters", 1)
+    unarchived = deployment.read("audit", 2)[0]
+    deployment.wait_until_committed("audit", f"{deployment.name}.archive-audit")
+    worker.kill()
+    worker.wait()
+    unarchived["decision"] |= {"event_id": "p9", "decision_id": "9f" * 16}
+    deployment.produce("audit", unarchived, key=b"transactions:p9")
+
+
 def test_the_official_client_runs_every_tool(deployment, monkeypatch):
     folder = deployment.folder
     (folder / "talkative.py").write_text(PLUGIN)
@@ -70,20 +86,6 @@ def test_the_official_client_runs_every_tool(deployment, monkeypatch):
     monkeypatch.setenv("RISKSTREAM_TRITON", "none")
     train(deployment)
     worker = deployment.start_worker()
-    unusable = payment(3, amount="much")
-    deployment.produce("transactions", payment(1), payment(2, amount=5000), unusable)
-    # In Tokyo, the second was on the 5th.
-    alerts = alert(1, "2025-03-04T14:59:00.000000Z"), alert(2, "2025-03-04T15:00:00.000000Z")
-    deployment.produce("drift-alerts", *alerts, alerts[0])
-    deployment.read("dead-letters", 1)
-    deployment.wait(lambda: list(folder.glob("archive/v1/audit/*/*.parquet")))
-    deployment.wait_until_committed("audit", f"{deployment.name}.archive-audit")
-    worker.kill()
-    worker.wait()
-    archived = deployment.read("audit", 2)
-    unarchived = json.loads(json.dumps(archived[0]))
-    unarchived["decision"] |= {"event_id": "p9", "decision_id": "9f" * 16}
-    deployment.produce("audit", unarchived, key=b"transactions:p9")
     key = deployment.key("viewer", "--name", "assistant")
     command = StdioServerParameters(
         command=sys.executable,
@@ -152,6 +154,7 @@ def test_the_official_client_runs_every_tool(deployment, monkeypatch):
 
     async def connect(log):
         async with Client(stdio_client(command, log), message_handler=on_message) as client:
+            await asyncio.to_thread(make_records, deployment, worker)
             await converse(client)
 
     with (folder / "mcp.log").open("w") as log:
