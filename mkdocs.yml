@@ -118,6 +118,7 @@ nav:
           - operate/monitoring.md
           - operate/alerts.md
           - operate/failures.md
+          - operate/neighbours.md
           - operate/dead-letters.md
           - operate/backup.md
       - Compliance:

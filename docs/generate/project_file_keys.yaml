@@ -149,7 +149,7 @@
     accept: {value: Mapping, default: Everything, text: "Paths, each with the values to [accept](../guides/mapping.md#skip-other-messages-on-the-topic). Other messages are skipped."}
     on_invalid: The outcome for a [malformed event](../guides/mapping.md#malformed-events) with a readable id. Without it, such an event gets only a dead letter.
     deadline: A decision made later than this after the broker's timestamp is marked `late`. It also [sets each call's timeout](../operate/failures.md#deadlines-and-circuit-breakers).
-    fallback: {default: All three, text: "The [tiers](../operate/failures.md) that the flow may fall back to. `wait` allows none."}
+    fallback: {default: "All but `neighbours`", text: "The [tiers](../operate/failures.md) that the flow may fall back to. [`neighbours`](../operate/neighbours.md) needs an extra. `wait` allows none."}
     delivery: The [delivery guarantee](../internals/delivery.md).
     lateness: How late an event may arrive and still find its whole history in the windows.
     secrets: {value: List of names, text: "More fields that may never be mapped, and that `send` drops. Names such as `cvv`, `cvc`, `pin` and `password` always are."}

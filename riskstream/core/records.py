@@ -89,7 +89,8 @@ class Decision(Struct, kw_only=True, gc=False):
     model: Annotated[str | None, _about("name/version")]
     policy: Annotated[str, _about("The version of the rules, lists and thresholds.")]
     tier: Annotated[
-        str, _about("What scored it: triton, local, stateless or rules. More may be added.")
+        str,
+        _about("What scored it: triton, local, stateless, neighbours or rules. More may be added."),
     ]
     mode: Annotated[Mode, _about("Do not act on a shadow decision.")]
     late: Annotated[bool, _about("Past the deadline, counted from the broker's timestamp.")]

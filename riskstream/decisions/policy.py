@@ -72,6 +72,10 @@ class Policy:
             for outcome, value in flow.thresholds.items()
             if value != "auto" or outcome in proposed
         }
+        self._least_decline = 0.0
+        if model and model.is_neighbours:
+            self.thresholds = _for_neighbours(flow, self.thresholds, proposed)
+            self._least_decline = proposed["decline"]
         self._rules = RuleSet(flow.rules)
         self.outputs = FlowOutputs(flow)
         self._pricing = flow.lending.pricing if flow.lending else None
@@ -136,6 +140,8 @@ class Policy:
             if outcome in self.thresholds or SET + outcome in columns:
                 threshold = set_by_table(columns, outcome, self.thresholds.get(outcome, np.inf))
                 from_score[scores >= threshold] = place
+        if self._least_decline:  # A table's threshold was chosen for the model's scores too.
+            from_score[(from_score == DECLINE) & (scores < self._least_decline)] = REVIEW
         result = PolicyResult(from_score, from_score > 0, np.zeros(size, bool), columns)
         # 2. Rules.
         from_rules = self._apply_rules(result, columns)
@@ -214,3 +220,20 @@ class Policy:
         day = columns["time"][row] // DAY if "time" in columns else None
         fields = [] if owner else [str(columns[field][row]) for field in self._flow.fields]
         return int(self._project.hash_card(f"explore {owner} {day} {fields}")[-8:], 16) / 2**32
+
+
+def _for_neighbours(
+    flow: Flow, thresholds: Mapping[Outcome, float], own: Mapping[Outcome, float]
+) -> dict[Outcome, float]:
+    """The flow's thresholds, fitted to the coarser scores of the `neighbours` tier.
+
+    It reviews no less, and declines no more, than by its `own`, and reviews what it then spares.
+    Doing this twice changes nothing, which replays rely on.
+    """
+    found = dict(thresholds)
+    spares_some = "decline" in found and (flow.lending or found["decline"] < own["decline"])
+    if "review" in found or spares_some:
+        found["review"] = min(found.get("review", 1), found.get("decline", 1), own["review"])
+    if "decline" in found:
+        found["decline"] = max(found["decline"], own["decline"])
+    return found

@@ -9,6 +9,7 @@ import onnxruntime
 from riskstream.core.columns import Integers, Numbers
 from riskstream.core.errors import InputError
 from riskstream.inference.blender import Blender
+from riskstream.inference.neighbours.index import NeighbourIndex
 from riskstream.inference.registry.model import ONNX_FILE, SMALL, Matrix, Model
 
 INPUT, OUTPUT, LOG_ODDS = "inputs", "score", "log_odds"
@@ -50,13 +51,13 @@ class OnnxSession:
 
 
 class LocalScorer:
-    """Scores with any model in this process, through ONNX Runtime."""
+    """Scores with any model in this process, through ONNX Runtime or an index of neighbours."""
 
     def __init__(self, model: Model, cause: str | None = None, tier: str = "local") -> None:
         self.tier, self.cause = tier, cause
         self.blender = Blender(model.manifest.ensemble) if model.manifest.ensemble else None
         parts = model.members() or {"": model}
-        self._sessions = {name: OnnxSession(part) for name, part in parts.items()}
+        self._sessions = {name: _session_of(part) for name, part in parts.items()}
 
     def run(self, matrix: Matrix, answered: Integers | None = None) -> Numbers:
         """The rows' scores. `answered` picks an ensemble's members for each row, if not its usual
@@ -87,3 +88,7 @@ class LocalScorer:
 
     async def score(self, matrix: Matrix) -> Numbers:
         return self.run(matrix)
+
+
+def _session_of(part: Model) -> OnnxSession | NeighbourIndex:
+    return NeighbourIndex.of(part) if part.is_neighbours else OnnxSession(part)

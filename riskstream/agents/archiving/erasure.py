@@ -32,6 +32,8 @@ from riskstream.core.stack_state import stack_folder
 from riskstream.evidence.graph.links import Linker
 from riskstream.evidence.graph.online import OnlineGraph
 from riskstream.feature_store.online import OnlineWindows
+from riskstream.inference.registry.model import NEIGHBOURS_FILE
+from riskstream.inference.registry.store import ModelRegistry
 
 _NEVER_REACHED = (
     "Kafka's topics, until their retention ends. Erase again once what is on them is archived.",
@@ -203,6 +205,19 @@ async def _erase_links(
     return count
 
 
+def _versions_with_neighbours(project: Project, flow: Flow) -> str:
+    """The names of the flow's versions that have an index. An erasure is done by now, so a model
+    store that cannot be read must not hide its report.
+    """
+    registry = ModelRegistry(project, flow)
+    try:
+        manifests = list(map(registry.manifest, registry.versions()))
+    except RiskstreamError:
+        return f"any version of {flow.name} that has one"
+    indexed = (own for own in manifests if NEIGHBOURS_FILE in own.attachments)
+    return ", ".join(f"{flow.name}/{own.version}" for own in indexed)
+
+
 def _left_in_project(project: Project, entity: EntityQuery) -> Iterator[str]:
     """What this project keeps that not every project does."""
     if not _has_redis(project):
@@ -221,6 +236,12 @@ def _left_in_project(project: Project, entity: EntityQuery) -> Iterator[str]:
         stored = {as_stored(own, member, project.hash_card) for own in fields for member in members}
         if stored & entity.values:
             yield f"The list '{name}', which names it, with its stored policies and its changes."
+    for flow in project.flows.values():
+        if versions := _versions_with_neighbours(project, flow):
+            yield (
+                f"The index of neighbours of {versions}, which may hold these events' ids, amounts "
+                "and labels, and other payments' reasons that name those ids."
+            )
     if (project.folder / PRIVATE_FOLDER / "experiments").exists():
         yield f"The guardrails' working files. Delete {PRIVATE_FOLDER}/experiments to rebuild them."
     for name in managed_lists(project.typed_lists):

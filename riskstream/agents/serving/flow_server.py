@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from riskstream.agents.serving.model_loader import LoadedModel, ModelLoader
+from riskstream.agents.serving.model_loader import LoadedModel, ModelLoader, served_neighbours
 from riskstream.core.errors import RiskstreamError, ServiceError, name_some
 from riskstream.core.privacy import scrub
 from riskstream.core.project.lineage import window_dependents
@@ -30,6 +30,7 @@ from riskstream.decisions.pipeline.split import (
     joined,
 )
 from riskstream.feature_store.enricher import Enricher
+from riskstream.inference.neighbours.loading import usable_neighbours
 from riskstream.inference.registry.experiments import running_experiment
 from riskstream.inference.registry.model import InputMismatchError, Manifest, input_mismatch
 from riskstream.inference.registry.rollout import RolloutState
@@ -75,6 +76,8 @@ class Serving:
     warnings: list[FlowWarning]
     experiment: Experiment | None
     """The flow's experiment, unless it has been ended."""
+    index_problem: str | None = None
+    """Why the `neighbours` tier cannot decide, although the flow allows it."""
 
     @property
     def models(self) -> list[LoadedModel]:
@@ -124,6 +127,7 @@ class FlowServer:
         self._failures: dict[int, _Failure] = {}
         self._refusal: str | None = None
         self._warned: list[FlowWarning] = []
+        self._index_tried_at = time.monotonic()
 
     async def start(self, enricher: Enricher) -> None:
         """Loads the models and makes the pipeline. A champion that does not load is an error."""
@@ -144,9 +148,11 @@ class FlowServer:
         has_ended = serving.experiment and not await asyncio.to_thread(
             running_experiment, enricher.project, enricher.flow
         )
-        if has_ended or champion is not serving.champion or canary is not serving.canary:
+        has_others = champion is not serving.champion or canary is not serving.canary
+        if has_ended or has_others or await self._is_index_mended():
             await self.switch(await asyncio.to_thread(self._build, enricher, champion, canary))
         self._report_refused_models()
+        self._report_index()
         self._report_filling_windows()
 
     async def prepare(self, enricher: Enricher) -> Serving:
@@ -212,6 +218,36 @@ class FlowServer:
         else:
             IMPAIRMENTS.clear("model_refused", self._name)
 
+    def _report_index(self) -> None:
+        if problem := self._serving.index_problem:
+            text = f"going on without the neighbours tier: {problem}"
+            IMPAIRMENTS.report("neighbours_unusable", self._name, text, "warning")
+        else:
+            IMPAIRMENTS.clear("neighbours_unusable", self._name)
+
+    async def _is_index_mended(self) -> bool:
+        """Whether an index that did not load does now. It is tried once in a while."""
+        serving = self._serving
+        if not serving.index_problem or time.monotonic() < self._index_tried_at + _RETRY_S:
+            return False
+        self._index_tried_at = time.monotonic()
+        _, problem = await asyncio.to_thread(
+            self._neighbours, serving.runtime.flow, serving.champion
+        )
+        return not problem
+
+    def _neighbours(
+        self, flow: Flow, champion: LoadedModel | None
+    ) -> tuple[ServedModel | None, str | None]:
+        """The champion's `neighbours` tier if the flow allows it, or why it does not load."""
+        if not champion or "neighbours" not in flow.fallback:
+            return None, None
+        try:
+            tier = usable_neighbours(self._registry, champion.model.manifest, flow)
+            return served_neighbours(tier), None
+        except RiskstreamError as error:
+            return None, str(error)
+
     def _report_filling_windows(self) -> None:
         if not (filling := self.pipeline.filling()):
             IMPAIRMENTS.clear("window_filling", self._name)
@@ -269,15 +305,21 @@ class FlowServer:
             decider = TrafficSplit(decider, build(canary.serving), choose)
         inputs = {i.name for own in (champion, canary) if own for i in own.model.manifest.inputs}
         without_redis: AnyDecider | None = None
-        if "stateless" in flow.fallback and champion and not inputs & window_dependents(flow):
+        neighbours, index_problem = self._neighbours(flow, champion)
+        may_score = not flow.fallback.isdisjoint({"stateless", "neighbours"})
+        if may_score and champion and not inputs & window_dependents(flow):
             without_redis = decider
         elif "stateless" in flow.fallback and champion and champion.stateless:
             without_redis = build(champion.stateless)
+        elif neighbours:
+            without_redis = build(neighbours)
         elif "rules" in flow.fallback:
             without_redis = build(None)
         runtime = FlowRuntime(project, flow, enricher, decider, without_redis)
         rules, warnings = rule_versions(project, flow), warnings_at_load(project, flow)
-        return Serving(runtime, champion, canary, versions[0], rules, warnings, experiment)
+        return Serving(
+            runtime, champion, canary, versions[0], rules, warnings, experiment, index_problem
+        )
 
 
 def describe_filling(flow: Flow, names: list[str]) -> str:

@@ -11,7 +11,7 @@ from riskstream.core.addresses import NoTriton, triton_address
 from riskstream.core.errors import ServiceError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.runtime.breaker import CircuitBreaker
-from riskstream.decisions.pipeline.served_model import LocalFallback, ServedModel
+from riskstream.decisions.pipeline.served_model import LocalFallback, ServedModel, explainer_of
 from riskstream.inference.ensemble_scorer import EnsembleMember, EnsembleScorer
 from riskstream.inference.explanations.explainer import Explainer
 from riskstream.inference.registry.model import Model
@@ -119,6 +119,13 @@ class ModelLoader:
                 raise
             breaker.trip("error", str(error))
         return scorer, breaker
+
+
+def served_neighbours(tier: Model) -> ServedModel:
+    """A version's `neighbours` tier, which has scored a row."""
+    scorer = LocalScorer(tier, None, "neighbours")
+    scorer.run(np.zeros((1, len(tier.manifest.inputs)), np.float32))
+    return ServedModel(tier, scorer, explainer_of(tier))
 
 
 def _warmed(model: Model, cause: str | None, tier: str) -> ServedModel:

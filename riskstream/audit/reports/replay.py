@@ -43,8 +43,11 @@ from riskstream.decisions.lending.reasons import ScoreReasons
 from riskstream.decisions.pipeline.decider import INVALID_EVENT, Decider, Stopwatch
 from riskstream.decisions.pipeline.recorded_values import as_column, scoring_members
 from riskstream.decisions.pipeline.render import render, rule_results, table_rows
-from riskstream.decisions.pipeline.served_model import ServedModel
+from riskstream.decisions.pipeline.served_model import ServedModel, explainer_of
+from riskstream.decisions.reasons.neighbours import LOAN_REASON
 from riskstream.inference.explanations.explainer import Explainer
+from riskstream.inference.neighbours.index import NeighbourIndex
+from riskstream.inference.neighbours.loading import load_neighbours
 from riskstream.inference.registry.model import Matrix, Model, encode_inputs
 from riskstream.inference.registry.store import ModelRegistry, StoredListType, StoredPolicy
 from riskstream.inference.scorer import LocalScorer
@@ -91,7 +94,8 @@ class _BatchKey(NamedTuple):
     flow: str
     policy: str
     model: str | None
-    is_stateless: bool
+    part: str | None
+    """The tier, if it is one with a model of its own."""
     is_invalid: bool
     fields: tuple[str, ...]
     has_old_key: bool
@@ -164,7 +168,9 @@ class Replayer:
     def score_reasons(self, audit: Audit) -> list[Reason]:
         """All that raised a recorded application's score materially, the largest first."""
         _, flow, _, _ = self._decider(key := self._batch_key(audit))
-        model, scorer, explainer = self._model(str(key.model), key.is_stateless)
+        model, scorer, explainer = self._model(str(key.model), key.part)
+        if isinstance(explainer, NeighbourIndex):
+            return [LOAN_REASON]
         columns = _recorded_columns(flow, [audit])
         matrix = encode_inputs(model.manifest.inputs, columns, 1)
         (shares,) = explainer.contributions(matrix, scorer.set_of(key.members, 1))
@@ -184,7 +190,7 @@ class Replayer:
             flow=d.flow,
             policy=d.policy,
             model=d.model,
-            is_stateless=d.tier == "stateless",
+            part=d.tier if d.tier in ("stateless", "neighbours") else None,
             is_invalid=audit.tier_cause == INVALID_EVENT,
             fields=tuple(audit.event),
             has_old_key=has_old_key,
@@ -228,14 +234,21 @@ class Replayer:
             return str(error)
         return policy or f"the model store has no policy {version} of {flow}"
 
-    def _load_model(self, name: str, is_stateless: bool) -> tuple[Model, _ReplayScorer, Explainer]:
+    def _load_model(
+        self, name: str, part: str | None
+    ) -> tuple[Model, _ReplayScorer, Explainer | NeighbourIndex]:
         flow, _, version = name.rpartition("/")
         if not version.isdecimal():
             raise InputError(f"'{name}' is not a model's name")
-        whole = self._registry(flow).load_as_trained(int(version))
-        if not (model := whole.stateless() if is_stateless else whole):
+        registry = self._registry(flow)
+        whole = registry.load_as_trained(int(version))
+        if part == "neighbours":
+            model: Model | None = load_neighbours(registry, whole.manifest)
+        else:
+            model = whole.stateless() if part else whole
+        if not model:
             raise InputError(f"model {name} has no stateless part")
-        return model, _ReplayScorer(model), Explainer(model)
+        return model, _ReplayScorer(model), explainer_of(model)
 
     def _make_decider(
         self, key: _BatchKey
@@ -255,7 +268,7 @@ class Replayer:
         flow = _restored(project, policy, key)
         if not key.model:
             return policy, flow, Decider(project, flow, None), None
-        model, scorer, explainer = self._model(key.model, key.is_stateless)
+        model, scorer, explainer = self._model(key.model, key.part)
         for name in (item.name for item in model.manifest.inputs):
             if name not in flow.variables:
                 raise InputError(f"policy {key.policy} lacks '{name}', an input of {model.name}")

@@ -5,13 +5,15 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 from uuid import uuid4
 
 from riskstream.core.errors import RiskstreamError, ServiceError
 from riskstream.core.findings import Finding, failure
-from riskstream.core.project.model import Project
+from riskstream.core.project.model import Flow, Project
 from riskstream.core.runtime.atomic import DRAFT_SUFFIX
 from riskstream.core.runtime.storage import Storage
+from riskstream.decisions.checks.neighbours import UNUSABLE, neighbours_problems
 from riskstream.inference.registry.store import ModelRegistry
 
 _PROBE = b"riskstream doctor\n"
@@ -37,6 +39,20 @@ def check_models(project: Project) -> Iterator[Finding]:
         else:
             text = f"{name} has no model, so only its rules decide"
             yield Finding("champion", "warning", text, f"run: riskstream train {name} FILE")
+        if "neighbours" in flow.fallback:
+            yield from _check_neighbours(project, flow, champion is not None)
+
+
+def _check_neighbours(project: Project, flow: Flow, has_champion: bool) -> Iterator[Finding]:
+    problems = list(neighbours_problems(project, flow))
+    for code, text in problems:
+        what, _, remedy = text.rpartition("; ")
+        if not what:
+            what, remedy = text, "restore the model store, or train the flow again"
+        status: Literal["failed", "warning"] = "failed" if code == UNUSABLE else "warning"
+        yield Finding("neighbours", status, f"{flow.name}: {what}", remedy)
+    if has_champion and not problems:
+        yield Finding("neighbours", "ok", f"the champion of {flow.name} has a usable index")
 
 
 def _try_writing(location: str, title: str, inner: str) -> Finding:

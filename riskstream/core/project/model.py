@@ -48,8 +48,9 @@ PRIVATE_FOLDER = ".riskstream"
 FlowKind = Literal["payments", "credit"]
 STANDARD_FLOWS: dict[str, FlowKind] = {"transactions": "payments", "applications": "credit"}
 """The flows whose name implies their kind."""
-Tier = Literal["local", "stateless", "rules"]
-"""A way to decide during an outage: the model in process, one without windows, or rules alone."""
+Tier = Literal["local", "stateless", "neighbours", "rules"]
+"""A way to decide during an outage: the model in process, one without windows, the nearest labelled
+events, or rules alone."""
 Delivery = Literal["at_least_once", "exactly_once"]
 
 FieldType = Literal["number", "category", "boolean", "time", "entity", "card"]

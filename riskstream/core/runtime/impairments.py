@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _MAX_TEXT = 500
 ImpairmentKind = Literal[
     "redis_down", "redis_fallback", "redis_data_lost", "redis_tags_differ",
-    "triton_fallback", "kafka_down",
+    "triton_fallback", "neighbours_unusable", "kafka_down",
     "kafka_token_failing", "permission_missing", "topic_unsafe",
     "stalled", "no_worker", "flow_not_read", "task_failing",
     "no_archiver", "archiver_down", "archive_unwritable", "archive_incomplete",

@@ -26,7 +26,7 @@ def missing_value_problems(
     """A code and a text for each way in which missing values defeat the rule."""
     if rule.then == "approve":
         return
-    may_lose_windows = bool(flow.windows and flow.fallback & {"stateless", "rules"})
+    may_lose_windows = bool(flow.windows and flow.fallback & {"stateless", "neighbours", "rules"})
     truths, run = rule.when.run(MadeUpEvents(flow, rule.when, is_outage=False), EVENTS)
     causes = set(map(run.cause, np.flatnonzero(np.isnan(truths)).tolist()))
     causes -= {cause for cause, _ in run.failures}  # Made-up values need not suit a plugin.
@@ -69,8 +69,9 @@ def _why_no_score(flow: Flow, has_model: bool) -> str | None:
     if not has_model:
         return "there is no model yet"
     windowed = window_dependents(flow)
-    has_stateless = "stateless" in flow.fallback and not windowed.issuperset(flow.model_inputs)
-    is_lost = "score" in windowed and "rules" in flow.fallback and not has_stateless
+    may_score = not flow.fallback.isdisjoint({"stateless", "neighbours"})
+    has_score = may_score and not windowed.issuperset(flow.model_inputs)
+    is_lost = "score" in windowed and "rules" in flow.fallback and not has_score
     return "there is no score while Redis is down" if is_lost else None
 
 

@@ -14,6 +14,7 @@ from riskstream.core.project.windows import Window
 from riskstream.decisions.checks.failing_open import missing_value_problems
 from riskstream.decisions.checks.lists import list_problems
 from riskstream.decisions.checks.literals import unmatched_values
+from riskstream.decisions.checks.neighbours import neighbours_problems
 from riskstream.decisions.checks.plugin_calls import unsteady_calls
 from riskstream.decisions.checks.satisfiability import constant_parts
 from riskstream.decisions.checks.seen_values import SeenValues
@@ -31,7 +32,9 @@ class FlowWarning(Struct, frozen=True):
 
     flow: str
     part: str
-    """rule, feature, field, source, settles, reasons, table, output, list or experiment."""
+    """rule, feature, field, source, settles, reasons, table, output, list, fallback or
+    experiment.
+    """
     name: str
     code: str
     text: str
@@ -65,6 +68,7 @@ def flow_warnings(
         found += table_problems(project, arm, samples)
         found += list_problems(project, arm)
     found += unset_outputs(flow)
+    found += (("fallback", "neighbours", *own) for own in neighbours_problems(project, flow))
     with suppress(RiskstreamError):  # Whatever needs the model store reports that it is away.
         if flow.experiment and (notice := ended_notice(project, flow)):
             found.append(("experiment", flow.experiment.name, "ended", notice))

@@ -35,7 +35,7 @@ from riskstream.decisions.pipeline.batch_metrics import BatchMetrics
 
 Via = Literal["kafka", "http"]
 STAGES = tuple(name.removesuffix("_ms") for name in Timings.__struct_fields__)
-_TIERS = ("triton", "local", "stateless", "rules")
+_TIERS = ("triton", "local", "stateless", "neighbours", "rules")
 _FALLBACK_CAUSES = ("triton_timeout", "triton_error", "redis_timeout", "redis_error")
 _COMMON_FAULTS = ("invalid_json", "conflicting_id")
 _LAST_REPORT_S = 1

@@ -34,10 +34,13 @@ from riskstream.decisions.list_additions import wanted_additions
 from riskstream.decisions.pipeline.served_model import ServedModel
 from riskstream.decisions.pipeline.underwriter import Underwriter
 from riskstream.decisions.policy import Policy, PolicyResult
-from riskstream.decisions.reasons.payments import is_material
+from riskstream.decisions.reasons.neighbours import payment_reason
+from riskstream.decisions.reasons.payments import is_material, recorded_reasons
 from riskstream.decisions.reasons.sentences import SentenceWriter
 from riskstream.inference.blender import Blender
 from riskstream.inference.ensemble_scorer import ScoredBatch
+from riskstream.inference.explanations.explainer import Explainer
+from riskstream.inference.neighbours.index import NeighbourIndex
 from riskstream.inference.registry.model import Matrix, encode_inputs
 
 MAX_DRIVERS = 4
@@ -103,7 +106,11 @@ class Decider:
         if manifest and flow.revision > 1:
             writer = SentenceWriter(project, flow)
             sentences = {item.name: writer.of(item.name, item.median) for item in manifest.inputs}
-        self._underwriter = Underwriter(flow, manifest, sentences) if flow.lending else None
+        explainer = served.explainer if served else None
+        self._neighbours = explainer if isinstance(explainer, NeighbourIndex) else None
+        self._underwriter = None
+        if flow.lending:
+            self._underwriter = Underwriter(flow, manifest, sentences, bool(self._neighbours))
         terms = [
             VariableInfo(name, own.description, own.kind is Kind.TRUTH, sentences.get(name))
             for name, own in flow.variables.items()
@@ -166,6 +173,8 @@ class Decider:
             result = self.policy.judge(events.columns, scores)
         # 3. Explain the scores that counted against an event.
         (rows,) = result.by_score.nonzero()
+        if self._neighbours:  # Other events explain its scores, and no input does.
+            rows = rows[:0]
         shares = await self._contributions(matrix, answered, rows)
         entries = self._entries(self._context_keys(scored, cause), events, claims, scores, result)
         if self._underwriter:
@@ -178,6 +187,8 @@ class Decider:
                 places = [self._places[name] for name in names]
                 others = [own for own in entries[row].drivers or () if own[0] not in places]
                 entries[row].drivers = [*((place, 0) for place in places), *others]
+            if self._neighbours:
+                self._name_neighbours(entries, events, matrix, np.flatnonzero(result.by_score))
         watch.timings.policy_ms = watch.lap()
         return entries
 
@@ -217,16 +228,29 @@ class Decider:
         self, matrix: Matrix, answered: Integers | None, rows: Integers
     ) -> Numbers:
         """How much each input moved the score of each of these rows, in log-odds."""
-        if not self._served or not len(rows):
+        explainer = self._served.explainer if self._served else None
+        if not self._served or not isinstance(explainer, Explainer) or not len(rows):
             return np.empty((0, 0))
         matrix, answered = matrix[rows], None if answered is None else answered[rows]
-        explain = self._served.explainer.contributions
+        explain = explainer.contributions
         # A credit model's trees can be deep, and a network is run hundreds of times for a row.
         is_quick = self._served.model.has_trees and not self._underwriter
         if is_quick and len(matrix) <= _MAX_ROWS_EXPLAINED_INLINE:
             return explain(matrix)
         # In a thread, since a batch full of declines would hold up the other flows.
         return await asyncio.to_thread(explain, matrix, answered)
+
+    def _name_neighbours(
+        self, entries: Sequence[LedgerEntry], events: Events, matrix: Matrix, rows: Integers
+    ) -> None:
+        """Words these payments' reasons now, as a repeat may come to a worker with no index."""
+        assert self._neighbours
+        for row, found in zip(rows.tolist(), self._neighbours.explain(matrix[rows]), strict=True):
+            entry = entries[row]
+            context = self.contexts[entry.context]
+            names = (context.terms[place].name for place, _ in entry.drivers or ())
+            values = {name: events.columns[name].item(row) for name in names}
+            entry.reasons = [*recorded_reasons(entry, context, values), payment_reason(*found)]
 
     def _drivers(self, contributions: Numbers) -> list[list[tuple[int, int]]]:
         """For each row, the inputs that raised its score most, as a ledger entry holds them."""

@@ -4,7 +4,7 @@ A flow that may decide without Redis calls it through a circuit breaker. When a 
 miss the deadline, the breaker opens and the batch goes on without Redis:
 
 1. `claim` knows only this worker's unrecorded decisions.
-2. `count` gives missing values for every window, so the `stateless` or `rules` tier decides.
+2. `count` gives missing values for every window, so a tier that needs none decides.
 3. `commit` stores nothing. The decisions say `recorded: false`, and wait in `unrecorded`.
 
 The breaker probes Redis in the background. Once it answers, the waiting decisions are written to

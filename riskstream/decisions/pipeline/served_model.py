@@ -9,11 +9,17 @@ from riskstream.core.project.model import Flow
 from riskstream.core.runtime.breaker import CircuitBreaker, Deadline, UnavailableError
 from riskstream.inference.ensemble_scorer import EnsembleScorer, ScoredBatch
 from riskstream.inference.explanations.explainer import Explainer
+from riskstream.inference.neighbours.index import NeighbourIndex
 from riskstream.inference.registry.model import Matrix, Model
 from riskstream.inference.scorer import LocalScorer, Scorer
 
 _TRITON_SHARE = 0.5
 """The share of the deadline by which Triton must have answered, from the batch's start."""
+
+
+def explainer_of(model: Model) -> Explainer | NeighbourIndex:
+    """What explains a model's scores: by its inputs, or by the events that are nearest."""
+    return NeighbourIndex.of(model) if model.is_neighbours else Explainer(model)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class ServedModel:
 
     model: Model
     scorer: Scorer
-    explainer: Explainer
+    explainer: Explainer | NeighbourIndex
     fallback: LocalFallback | None = None
     """None for an `EnsembleScorer`, which has one for each member."""
 

@@ -13,6 +13,7 @@ from riskstream.decisions.lending.offers import OBSTACLES, credit_reason
 from riskstream.decisions.lending.reasons import ScoreReasons, principal_reasons
 from riskstream.decisions.lending.scorecard import grades_of, points_of
 from riskstream.decisions.policy import APPROVE, PolicyResult
+from riskstream.decisions.reasons.neighbours import LOAN_REASON
 from riskstream.decisions.reasons.payments import unchecked_text
 from riskstream.decisions.unlearned_values import if_left_out
 from riskstream.inference.registry.model import Manifest
@@ -22,10 +23,15 @@ class Underwriter:
     """Completes a credit flow's decisions with what a lender must tell the applicant."""
 
     def __init__(
-        self, flow: Flow, manifest: Manifest | None, sentences: Mapping[str, Sentence]
+        self,
+        flow: Flow,
+        manifest: Manifest | None,
+        sentences: Mapping[str, Sentence],
+        by_neighbours: bool = False,
     ) -> None:
         assert flow.lending
         self._lending, self._rules = flow.lending, flow.rules
+        self._by_neighbours = by_neighbours
         self._if_left_out = OUTCOMES.index(if_left_out(flow, manifest))
         self._score_reasons = ScoreReasons(flow, manifest, sentences) if manifest else None
 
@@ -37,7 +43,10 @@ class Underwriter:
         result: PolicyResult,
         contributions: Mapping[int, Numbers],
     ) -> None:
-        """Fills in each entry. `contributions` are given for the rows whose score counted."""
+        """Fills in each entry. `contributions` are given for the rows whose score counted.
+
+        The `neighbours` tier has none.
+        """
         card = self._lending.scorecard
         known = np.nan_to_num(scores)
         quotes = result.quotes
@@ -68,6 +77,8 @@ class Underwriter:
             left_out = self._score_reasons.of_left_out(result.left_out.get(row, ()))
             if contributions is not None:
                 of_score = self._score_reasons.of(columns, row, contributions)
+            elif result.by_score[row] and self._by_neighbours:
+                of_score = [LOAN_REASON]
             if result.outcomes[row] > self._if_left_out and (adverse or others or of_score):
                 # Something else gave the outcome, so that is the principal reason.
                 of_score += [own for own in left_out if all(r.code != own.code for r in of_score)]

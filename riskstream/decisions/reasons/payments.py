@@ -33,6 +33,13 @@ def payment_reasons(
     entry: LedgerEntry, context: DecisionContext, values: Mapping[str, Value]
 ) -> list[Reason]:
     """The rules that fired, those that could not be checked, and then the model's inputs."""
+    return recorded_reasons(entry, context, values) or [_HIGH_SCORE]
+
+
+def recorded_reasons(
+    entry: LedgerEntry, context: DecisionContext, values: Mapping[str, Value]
+) -> list[Reason]:
+    """As `payment_reasons`, but empty if the entry names no rule and no input."""
     rules = (context.rules[place] for place in entry.fired or ())
     reasons = [
         Reason(rule.name, rule.reason, rule.customer_safe)
@@ -52,7 +59,7 @@ def payment_reasons(
             state = "is missing" if value is None or value != value else "has a new value"
             text = f"{variable.name} {state}, which the model has not learned to judge"
             reasons.append(Reason(variable.name, text, False))
-    return reasons or [_HIGH_SCORE]
+    return reasons
 
 
 def _text(variable: VariableInfo, values: Mapping[str, Value]) -> str:

@@ -22,6 +22,8 @@ SCORECARD_FILE = "scorecard.csv"
 BACKGROUND_FILE = "background.f32"
 """The rows of inputs that sampled reasons are measured from, as little-endian floats."""
 STATELESS_PREFIX = "stateless-"
+NEIGHBOURS_FILE = "neighbours.msgpack"
+"""An attachment, so that a version whose index is damaged still serves."""
 SMALL = "small"
 """The member that is distilled from an ensemble."""
 REFERENCE_FILE, RETAINED_FILE = "reference.bin", "stand-ins.parquet"
@@ -230,6 +232,11 @@ class Model:
         An ensemble is not, though its parts may be.
         """
         return BOOSTER_FILE in self.files
+
+    @property
+    def is_neighbours(self) -> bool:
+        """Whether it is a version's `neighbours` tier, which has an index and no ONNX file."""
+        return NEIGHBOURS_FILE in self.files
 
     @property
     def background(self) -> Matrix:

@@ -1,4 +1,4 @@
-"""Registering a model with its attachments: its drift reference, retained examples and card."""
+"""Registering a model with its attachments: its drift reference, examples, index and card."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,11 +13,13 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.readers.labels import BAD
-from riskstream.core.runtime.telemetry import warn
+from riskstream.core.runtime.telemetry import note, warn
 from riskstream.core.times import DAY
 from riskstream.decisions.checks.seen_values import VALUES_FILE, SeenValues
 from riskstream.drift.reference import SCORE, DriftReference
+from riskstream.inference.neighbours.loading import NO_INPUT
 from riskstream.inference.registry.model import (
+    NEIGHBOURS_FILE,
     PASSED_LOSS,
     REFERENCE_FILE,
     RETAINED_FILE,
@@ -119,6 +121,8 @@ def attachments(
 ) -> dict[str, bytes]:
     """The files to store beside a model. `traffic` is what it should expect, labelled or not."""
     files = {RETAINED_FILE: pack_retained_examples(flow, decider, training_set)}
+    if "neighbours" in flow.fallback:
+        files |= _neighbours(flow, decider.model, training_set)
     entities = [name for name, field in flow.fields.items() if field.type in ("entity", "card")]
     inputs = (item.name for item in decider.model.manifest.inputs)
     names = (*inputs, *flow.drift.segments, *entities)
@@ -136,6 +140,20 @@ def attachments(
         warn(f"this model cannot be watched for drift: {error}")
         return files
     return files | {REFERENCE_FILE: reference.to_bytes()}
+
+
+def _neighbours(flow: Flow, model: Model, training_set: TrainingSet) -> dict[str, bytes]:
+    from riskstream.models.training.neighbours import build_neighbours
+
+    if not (stored := build_neighbours(flow, model, training_set)):
+        warn(f"this model has no neighbours tier: {NO_INPUT}")
+        return {}
+    metrics = stored.metrics
+    note(
+        f"the neighbours tier has {len(stored.ids):,} events, a held-out AUC of "
+        f"{metrics['auc']:.3f} and an average precision of {metrics['average_precision']:.3f}"
+    )
+    return {NEIGHBOURS_FILE: stored.to_bytes()}
 
 
 def _label_days(history: LabelledHistory) -> int:

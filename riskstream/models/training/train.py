@@ -13,6 +13,7 @@ from riskstream.core.project.model_settings.kinds import DEFAULT_KIND
 from riskstream.core.records import Outcome
 from riskstream.core.runtime.telemetry import warn
 from riskstream.core.times import format_time, now_us
+from riskstream.inference.neighbours.index import require_faiss
 from riskstream.inference.registry.model import (
     PASSED_LOSS,
     Manifest,
@@ -57,6 +58,8 @@ def check_trainable(flow: Flow) -> None:
     kind.check(flow)
     if flow.model_settings.hardening:
         require_torch("model.hardening")
+    if "neighbours" in flow.fallback:
+        require_faiss()
     if flow.model_settings.pricing_rules and not kind.takes_pricing_rules:
         raise InputError("model.pricing_rules are fitted with trees, so they need --model trees")
 

@@ -32,7 +32,7 @@ from riskstream.core.times import DAY, format_time, now_us
 from riskstream.inference.registry.store import ModelRegistry, StoredPolicy
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.keys import KeyStore
-from riskstream.web.reviews.similarity import SimilarCase, similar_cases
+from riskstream.web.reviews.similarity import IndexSearch, NearestEvents, SimilarCase, similar_cases
 from riskstream.web.reviews.verdict_requests import (
     VerdictRequest,
     checked_note,
@@ -63,6 +63,9 @@ class CaseView:
     similar: list[SimilarCase] | None = None
     """None unless the decision asks for a review. So too for `waiting`."""
     waiting: list[ReviewCase] | None = None
+    nearest: NearestEvents | None = None
+    """From an index of neighbours. `similar` is then empty."""
+    index_problem: str | None = None
 
     @property
     def standing(self) -> Verdict | None:
@@ -89,6 +92,7 @@ class ReviewService:
         self._final_outcomes = log.final_outcomes
         self._filters = FileFilters(log.archive)
         self._keys = KeyStore(project)
+        self._indexes = IndexSearch()
         self.labels = log.label_finder
         self.verdicts = log.verdicts
         self.queue = ReviewQueue(log)
@@ -122,9 +126,17 @@ class ReviewService:
             work=self.casework.state(),
             timeline=around,
         )
+        if needs_review(d) or d.tier == "neighbours":
+            found = self._indexes.nearest(project, flow, case, _SIMILAR)
+            if isinstance(found, str):
+                view.index_problem = found
+            else:
+                view.nearest = found
         if needs_review(d):
             snapshot = self.queue.look(project, None if around.lacks_tail else self._kafka)
-            view.similar = similar_cases(flow, case, snapshot, self.labels, _SIMILAR)
+            view.similar = []
+            if not view.nearest:
+                view.similar = similar_cases(flow, case, snapshot, self.labels, _SIMILAR)
             view.waiting = snapshot.waiting(project, flow.name)
         return view
 

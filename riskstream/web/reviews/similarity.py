@@ -1,7 +1,8 @@
-"""Finding the past review cases that are nearest to a given one, by the model's inputs."""
+"""Finding what is nearest to a case: labelled events in a model's index, or else past reviews."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -9,8 +10,21 @@ from riskstream.audit.labels.finder import LabelFinder, is_bad
 from riskstream.audit.queries.review_case import ReviewCase
 from riskstream.audit.queries.review_queue import QueueSnapshot
 from riskstream.core.columns import Numbers
-from riskstream.core.project.model import Flow
+from riskstream.core.errors import InputError, RiskstreamError
+from riskstream.core.expressions.expression import Kind
+from riskstream.core.privacy import scrub
+from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Value
+from riskstream.decisions.pipeline.recorded_values import as_column
+from riskstream.inference.neighbours.index import Neighbour, NeighbourIndex
+from riskstream.inference.neighbours.loading import load_neighbours
+from riskstream.inference.registry.model import (
+    NEIGHBOURS_FILE,
+    Manifest,
+    encode_inputs,
+    input_mismatch,
+)
+from riskstream.inference.registry.store import ModelRegistry
 
 MOST_COMPARED = 5000
 _CANDIDATES = 100
@@ -24,6 +38,74 @@ class SimilarCase:
     likeness: float
     verdict: str | None
     is_bad: bool | None
+
+
+@dataclass(frozen=True)
+class NearestEvents:
+    """The labelled events in one version's index that are nearest to a case."""
+
+    model: str
+    source: str
+    """What the version was trained on."""
+    inputs: list[str]
+    bad_share: float
+    events: list[Neighbour]
+
+
+class IndexSearch:
+    """Searches versions' indexes, and keeps the one that it last used for each flow."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, tuple[str, Manifest, NeighbourIndex]] = {}
+        """By flow: the file's hash, the tier's manifest, and the index."""
+
+    def nearest(
+        self, project: Project, flow: Flow, case: ReviewCase, limit: int
+    ) -> NearestEvents | str | None:
+        """From the index that scored the case, or else the champion's.
+
+        None if there is no index, and the cause if it cannot be used.
+        """
+        try:
+            return self._nearest(ModelRegistry(project, flow), flow, case, limit)
+        except RiskstreamError as error:
+            return scrub(str(error))
+
+    def _nearest(
+        self, registry: ModelRegistry, flow: Flow, case: ReviewCase, limit: int
+    ) -> NearestEvents | None:
+        d = case.decision
+        scored_by = str(d.model).rpartition("/")[2] if d.tier == "neighbours" else ""
+        version = int(scored_by) if scored_by.isdecimal() else registry.journal.state().champion
+        if version is None or not (found := self._index(registry, registry.manifest(version))):
+            return None
+        manifest, index = found
+        if not scored_by and (problem := input_mismatch(manifest, flow)):
+            raise InputError(f"it needs {problem}")
+        values = {item.name: case.values.get(item.name) for item in manifest.inputs}
+        columns = {
+            name: as_column([value], Kind.TEXT if isinstance(value, str) else Kind.NUMBER)
+            for name, value in values.items()
+        }
+        if any(
+            own.categories is None and isinstance(values[own.name], str) for own in manifest.inputs
+        ):
+            raise InputError("this case has text where the index has a number")
+        ((bad_share, events),) = index.explain(encode_inputs(manifest.inputs, columns, 1))
+        others = list(islice((own for own in events if own.event_id != d.event_id), limit))
+        name = f"{flow.name}/{version}"
+        return NearestEvents(name, manifest.training.source, list(values), bad_share, others)
+
+    def _index(
+        self, registry: ModelRegistry, manifest: Manifest
+    ) -> tuple[Manifest, NeighbourIndex] | None:
+        if not (digest := manifest.attachments.get(NEIGHBOURS_FILE)):
+            return None
+        kept = self._loaded.get(manifest.flow)
+        if not kept or kept[0] != digest:
+            tier = load_neighbours(registry, manifest)
+            kept = self._loaded[manifest.flow] = digest, tier.manifest, NeighbourIndex.of(tier)
+        return kept[1:]
 
 
 def similar_cases(

@@ -5,9 +5,13 @@ import signal
 import time
 from itertools import count
 
+import msgspec
 import pytest
 import redis
 
+from riskstream.audit.reports.replay import Replayer
+from riskstream.core.project.loader import load_project
+from riskstream.core.records import Audit
 from tests.support.payments import PROJECT, at, payment
 from tests.support.redis_servers import redis_cluster
 from tests.support.services import free_ports
@@ -85,6 +89,19 @@ def test_with_redis_frozen_the_stateless_model_decides_and_the_windows_catch_up(
     back = payer.pay_until(lambda audit: audit["decision"]["tier"] == tier)
     assert back["features"]["card_count_1d"] == payer.count
     assert payer.send(payment(3, amount=810))["decision"] == large["decision"]
+
+
+def test_with_redis_gone_the_neighbours_decide_and_their_decisions_replay(deployment, server):
+    payer = prepare(deployment, LABELLED + "    fallback: [local, neighbours]\n", train=True)
+    deployment.start_decider()
+    payer.pay()
+    server.kill()
+    small, large = payer.pay(), payer.pay(amount=810)
+    assert facts(large) == ("neighbours", "redis_error", False, False)
+    assert [own["decision"]["outcome"] for own in (small, large)] == ["approve", "decline"]
+    assert payer.send(payment(3, amount=810))["decision"] == large["decision"]
+    audits = [msgspec.convert(own, Audit) for own in (small, large)]
+    assert Replayer(load_project(deployment.folder)).run([audits]).same == 2
 
 
 def test_what_a_dead_worker_decided_without_redis_is_counted_from_the_audit_topic(

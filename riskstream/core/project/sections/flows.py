@@ -253,7 +253,7 @@ def _read_start(setting: Setting, project: Project) -> int | None:
 
 def _read_fallback(setting: Setting) -> frozenset[Tier]:
     if not setting:
-        return frozenset(get_args(Tier))
+        return frozenset(get_args(Tier)) - {"neighbours"}
     if setting.texts() == ["wait"]:
         return frozenset()
     return frozenset(item.choice(get_args(Tier)) for item in setting)
