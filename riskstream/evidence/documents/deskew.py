@@ -13,6 +13,8 @@ MAX_SKEW = 15
 _WORKING_SIDE = 1200
 _FEWEST_MARKS = 5
 _SMALLEST_SIDE = 16
+_FULL_PAGE, _ONE_LINE = 99.95, 99.998
+"""The percentile of darkness that is surely ink, on a page with that much print."""
 
 
 class DeskewedPage(NamedTuple):
@@ -30,7 +32,10 @@ def deskew(pixels: Pixels) -> DeskewedPage | None:
     scale = min(1.0, _WORKING_SIDE / max(pixels.shape))
     if min(pixels.shape) * scale < _SMALLEST_SIDE:
         return None
-    ink = _ink(cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+    small = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    ink = _ink(small, _FULL_PAGE)
+    if len(_marks(ink)) < _FEWEST_MARKS:  # The letters of a lone line may have run together.
+        ink = _ink(small, _ONE_LINE)
     if len(_marks(ink)) < _FEWEST_MARKS:
         return None
     angle = _skew(ink)
@@ -43,11 +48,11 @@ def deskew(pixels: Pixels) -> DeskewedPage | None:
     return DeskewedPage(pixels, float(np.percentile(marks[:, 3] - marks[:, 1], 65)), marks)
 
 
-def _ink(pixels: NDArray[Any]) -> NDArray[Any]:
+def _ink(pixels: NDArray[Any], percentile: float) -> NDArray[Any]:
     """Marks the pixels that are darker than the paper around them, whatever the lighting."""
     smooth = cv2.GaussianBlur(pixels, (3, 3), 0.7)
     depth = cv2.morphologyEx(smooth, cv2.MORPH_BLACKHAT, np.ones((13, 13), np.uint8))
-    noise, darkest = np.percentile(depth[::2, ::2], (50, 99.95))
+    noise, darkest = np.percentile(depth[::2, ::2], (50, percentile))
     return np.asarray(depth > max(12, 2.5 * noise, noise + 0.3 * (darkest - noise)), np.uint8)
 
 

@@ -1,8 +1,11 @@
 """Decodes a PNG, JPEG or PDF into grey pages. Limits are checked first, on the headers."""
 
 import io
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 
 import numpy as np
 import pypdfium2 as pdfium
@@ -17,6 +20,9 @@ _SIDE = 2000
 """The longer side of a rendered page: about 170 dots an inch for A4."""
 _PAGE_DPI = 150
 _SIGNATURES = b"\x89PNG", b"\xff\xd8"
+_DEFLATED = re.compile(rb"/Filter\s*\[?\s*/FlateDecode[^<>]{0,200}>>\s*stream\r?\n(?!\s*endstream)")
+"""What comes before the bytes of a compressed stream that is not empty."""
+_CHECKED_STREAMS, _CHECKED_BYTES = 1000, 65_536
 
 
 def count_pages(content: bytes, limits: ReaderSettings) -> int:
@@ -37,13 +43,32 @@ def decode(content: bytes, limits: ReaderSettings) -> Iterator[Pixels]:
     with _pdf(content, limits) as document:
         for page in document:
             width, height = page.get_size()
-            images = page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE])
+            images = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
             sizes = [image.get_px_size() for image in images]
             sizes.append((width * _PAGE_DPI / 72, height * _PAGE_DPI / 72))
             if max(across * down for across, down in sizes) > limits.max_pixels:
                 raise BadDocumentError("too_many_pixels")
             bitmap = page.render(_SIDE / max(width, height), grayscale=True)
-            yield np.array(bitmap.to_pil().convert("L"))
+            pixels = np.array(bitmap.to_pil().convert("L"))
+            if pixels.min() == pixels.max():
+                _refuse_damage(content, images)
+            yield pixels
+
+
+def _refuse_damage(content: bytes, images: list[pdfium.PdfImage]) -> None:
+    """Raises if a page may be empty only because the file is damaged.
+
+    PDFium draws nothing of what it cannot decode, and does not say so. Were such a page skipped as
+    blank, an earlier page's balance would pass for the closing one.
+    """
+    for image in images:
+        image.get_bitmap()
+    for found in islice(_DEFLATED.finditer(content), _CHECKED_STREAMS):
+        start = content[found.end() : found.end() + _CHECKED_BYTES]
+        try:
+            zlib.decompressobj().decompress(start, _CHECKED_BYTES)
+        except zlib.error:
+            raise BadDocumentError("corrupt") from None
 
 
 def _is_image(content: bytes, limits: ReaderSettings) -> bool:
