@@ -57,7 +57,8 @@ class EvidenceCollector:
         evidence = context.flow.evidence
         assert evidence
         tools = await open_tools(evidence.tools, context)
-        return cls(context, enricher, ToolScheduler(evidence, tools))
+        scheduler = ToolScheduler(evidence, tools, deadline_us=context.flow.deadline_us)
+        return cls(context, enricher, scheduler)
 
     @property
     def flow(self) -> Flow:
@@ -69,7 +70,7 @@ class EvidenceCollector:
         self._project, self._flow = enricher.project, enricher.flow
         self._enricher = enricher
         assert self._flow.evidence
-        self._scheduler.use(self._flow.evidence)
+        self._scheduler.use(self._flow.evidence, self._flow.deadline_us)
 
     def prepare(self, batch: Sequence[Message]) -> EvidenceBatch:
         """Parses a batch. No tool runs until a request does."""

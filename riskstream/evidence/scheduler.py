@@ -19,6 +19,8 @@ from riskstream.evidence.tool import Tool, ToolInput, ToolResult
 
 log = logging.getLogger(__name__)
 _LONGEST_PROBLEM = 300
+_SHARE_OF_DEADLINE, _LONGEST_SHARE_S = 0.8, 60
+"""What a tool that follows the deadline may take. The second is for one that hangs."""
 _Task = asyncio.Task[tuple[ToolResult, ToolRun]]
 
 
@@ -67,12 +69,17 @@ class _PrioritySemaphore:
 class ToolScheduler:
     """Runs those of a flow's tools that it is given, within their concurrency limits.
 
-    Time budgets apply unless `is_timed` is false.
+    Time budgets apply unless `is_timed` is false. `deadline_us` is the flow's.
     """
 
     def __init__(
-        self, evidence: EvidenceSettings, tools: Mapping[str, Tool], is_timed: bool = True
+        self,
+        evidence: EvidenceSettings,
+        tools: Mapping[str, Tool],
+        is_timed: bool = True,
+        deadline_us: int = 0,
     ) -> None:
+        self._deadline_us = deadline_us
         self._specs = [spec for spec in evidence.tools if spec.name in tools]
         self._tools = tools
         self._is_timed = is_timed
@@ -80,9 +87,18 @@ class ToolScheduler:
         self._tool_slots = {s.name: asyncio.Semaphore(s.limits.concurrency) for s in self._specs}
         self._warnings = Throttle(every_s=60)
 
-    def use(self, evidence: EvidenceSettings) -> None:
+    def use(self, evidence: EvidenceSettings, deadline_us: int = 0) -> None:
         """Takes the same tools from a reloaded project, whose lists or deadline may differ."""
+        self._deadline_us = deadline_us
         self._specs = [spec for spec in evidence.tools if spec.name in self._tools]
+
+    def time_limit_s(self, spec: ToolSpec, budgets: int = 1) -> float:
+        """How long a tool may work on an application for which it claims this many budgets."""
+        limit_s = max(budgets, 1) * spec.limits.budget_us / 1e6
+        if not spec.limits.follows_deadline:
+            return limit_s
+        share_s = min(self._deadline_us / 1e6 * _SHARE_OF_DEADLINE, _LONGEST_SHARE_S)
+        return max(limit_s, share_s)
 
     async def gather(self, event_id: str, given: Mapping[str, Any]) -> ToolResults:
         """Runs the tools on one application. A tool that fails or is late gives missing outputs."""
@@ -160,12 +176,11 @@ class ToolScheduler:
     ) -> tuple[str, ToolResult]:
         """Calls a tool under its time budget. Returns `ok`, `late` or `failed`, and its result."""
         began = asyncio.get_running_loop().time()
-        budget_s = spec.limits.budget_us / 1e6
-        limit = asyncio.timeout_at(began + budget_s if self._is_timed else None)
+        limit = asyncio.timeout_at(began + self.time_limit_s(spec) if self._is_timed else None)
 
         def allow(budgets: int) -> None:
             if self._is_timed and not limit.expired():
-                limit.reschedule(began + max(budgets, 1) * budget_s)
+                limit.reschedule(began + self.time_limit_s(spec, budgets))
 
         try:
             async with limit:

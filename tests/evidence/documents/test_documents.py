@@ -18,6 +18,7 @@ from riskstream.evidence.documents import extra
 from riskstream.evidence.documents.fields import BadDocumentError
 from riskstream.evidence.documents.reader import DocumentReader
 from riskstream.evidence.documents.store import DocumentStore
+from riskstream.evidence.scheduler import ToolScheduler
 from tests.support.program import riskstream, write_project
 
 PAID = date(2026, 3, 31)
@@ -92,6 +93,25 @@ def test_text_that_a_pdf_does_not_show_is_not_read(reader):
     document.save(file := io.BytesIO())
     assert "Wei Chen" in pdfium.PdfDocument(file.getvalue())[0].get_textpage().get_text_bounded()
     assert reader.read(file.getvalue()).cause == "blank"
+
+
+@pytest.mark.parametrize(
+    ("budget", "deadline", "limits_s"),
+    [
+        ("", "", [12, 12, 16]),
+        ("", "    deadline: 1s\n", [0.8, 1.6, 16]),
+        ("", "    deadline: 5m\n", [60, 60, 60]),
+        ("budget: 500ms, ", "", [0.5, 1, 10]),
+    ],
+)
+def test_the_time_limit_follows_the_deadline_unless_a_budget_is_set(
+    tmp_path, budget, deadline, limits_s
+):
+    text = PROJECT.replace("store:", f"{budget}store:") + deadline
+    flow = write_project(tmp_path, text).flow("loans")
+    scheduler = ToolScheduler(flow.evidence, {}, deadline_us=flow.deadline_us)
+    found = [scheduler.time_limit_s(flow.evidence.tools[0], pages) for pages in (1, 2, 20)]
+    assert found == pytest.approx(limits_s)
 
 
 def test_the_command_needs_no_project(tmp_path):

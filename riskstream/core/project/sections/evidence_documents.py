@@ -1,7 +1,7 @@
 """Reads the `evidence.documents` section of a flow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from riskstream.core.expressions.expression import Kind
@@ -102,6 +102,7 @@ def read_documents(setting: Setting, scope: tools.ToolScope) -> list[ToolSpec]:
     inputs = (settings.files, *settings.declared.values(), *(["time"] if has_time else []))
     outputs = {f"documents_{name}": output for name, output in _OUTPUTS.items()}
     limits = tools.read_limits(setting, "800ms", 50, 1)
+    limits = replace(limits, follows_deadline=not setting["budget"])
     return [ToolSpec("documents", inputs, outputs, limits, settings, _referrals(setting))]
 
 

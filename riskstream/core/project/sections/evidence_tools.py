@@ -58,6 +58,8 @@ class ToolLimits:
     start_within_us: int | None = None
     """For a tool that only waits for a vendor: how long an application may queue for it and still
     meet the deadline. Such a tool takes none of the slots that the others share."""
+    follows_deadline: bool = False
+    """Whether it may take most of the flow's deadline, where that is more than its budget."""
 
 
 @dataclass(frozen=True)
