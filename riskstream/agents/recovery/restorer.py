@@ -12,6 +12,7 @@ from datetime import UTC
 import msgspec
 import numpy as np
 
+from riskstream.agents.recovery.lost_graphs import note_lost_graphs, report_lost_graphs
 from riskstream.agents.recovery.screening import Screening
 from riskstream.agents.recovery.window_gaps import WindowGaps
 from riskstream.audit.archive.store import day_of
@@ -120,6 +121,7 @@ class RedisRestorer:
             log.info("Redis is whole again")
         self._state = "whole"
         await self._gaps.follow()
+        await report_lost_graphs(self.project, self.keyspace)
         return True
 
     async def _restore_from(self, offsets: dict[int, int]) -> dict[int, int]:
@@ -163,6 +165,7 @@ class RedisRestorer:
             log.warning(
                 "Redis has lost its data; rebuilding it from the archive and the audit topic"
             )
+            await note_lost_graphs(self.project, self.keyspace)
             unarchived = await asyncio.to_thread(self._stream_offsets, None)
             archived = await self._replay_archive()
             await self._restore_related(unarchived, self._rebuilt_since_us())

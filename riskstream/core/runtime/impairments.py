@@ -33,7 +33,7 @@ ImpairmentKind = Literal[
     "reload_refused", "projects_differ", "model_refused", "window_filling", "function_failing",
     "wrong_card_key", "card_key_unchecked", "stale_hashes",
     "stream_lagging", "list_stale", "list_lost", "list_old_key", "list_unmatchable",
-    "tests_failing",
+    "graph_lost", "tests_failing",
     "guardrail_unwatched",
     "source_failing", "source_capped", "source_without_redis",
     "webhook_failing", "webhook_lagging", "webhook_gave_up",

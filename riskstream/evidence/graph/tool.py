@@ -12,6 +12,7 @@ from riskstream.evidence.graph.diagram import diagram_of
 from riskstream.evidence.graph.edges import ImportedEdges
 from riskstream.evidence.graph.features import graph_features
 from riskstream.evidence.graph.links import Linker
+from riskstream.evidence.graph.loss import GraphLoss
 from riskstream.evidence.graph.online import OnlineGraph
 from riskstream.evidence.tool import Tool, ToolContext, ToolInput, ToolResult
 
@@ -27,6 +28,7 @@ class GraphTool:
         self._project = context.project
         self._linker = Linker(settings, self._project.hash_card)
         self._graph = OnlineGraph(context.keyspace, context.flow, settings)
+        self._loss = GraphLoss(context.keyspace, context.flow, settings)
         self._stamp = _stamp(settings.edges)
         self._edges = self._read_edges()
 
@@ -49,6 +51,8 @@ class GraphTool:
         application = self._linker.application(case.event_id, case.inputs)
         await self._graph.add([application])
         found = await self._graph.neighbourhood(application, self._edges)
+        if problem := await self._loss.check():  # Last, to cover a loss during the walk.
+            return ToolResult({}, problem=problem, status="failed")
         values = {n: v for n, v in graph_features(found, self._settings).items() if not isnan(v)}
         return ToolResult(values, diagram_of(found), artifact=found)
 

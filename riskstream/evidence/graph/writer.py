@@ -10,9 +10,11 @@ from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
 from riskstream.core.readers.labels import BAD, LabelMarks
 from riskstream.core.redis.keyspace import Keyspace
-from riskstream.core.runtime.telemetry import progress, warn
+from riskstream.core.runtime.telemetry import note, progress, warn
+from riskstream.core.times import format_time
 from riskstream.evidence.graph.edges import ImportedEdges
 from riskstream.evidence.graph.links import Linker
+from riskstream.evidence.graph.loss import GraphLoss
 from riskstream.evidence.graph.online import OnlineGraph
 
 _BATCH = 1000
@@ -29,6 +31,7 @@ class GraphWriter:
         self._settings = settings
         self._linker = Linker(settings, project.hash_card)
         self._graph = OnlineGraph(keyspace, flow, settings)
+        self._loss = GraphLoss(keyspace, flow, settings)
 
     async def set_marks(self, events: Events, marks: LabelMarks) -> None:
         """Replaces what the graph knows of these applications' labels.
@@ -45,12 +48,34 @@ class GraphWriter:
         if lost := sorted(n.removeprefix(SOURCE) for n in names - history.events.columns.keys()):
             warn(f"an archive keeps no {', '.join(lost)}; for those links, backfill from a file")
         rows = np.flatnonzero(history.times_us >= latest_us - self._graph.retention_us)
+        absent = set(self._settings.links)
         with progress("Filling the graph", len(rows)) as advance:
             for part in np.split(rows, range(_BATCH, len(rows), _BATCH)):
-                await self._graph.add(self._linker.applications(history.events.take(part)))
+                applications = list(self._linker.applications(history.events.take(part)))
+                await self._graph.add(applications)
+                absent -= {link.kind for own in applications for link in own.links}
                 advance(len(part))
         await self._mark_bad(history, float(history.times_us[rows[0]]))
+        if await self._loss.is_noted():
+            await self._end_loss(lost or sorted(absent), history.times_us[rows[0]], latest_us)
+        elif not lost:
+            await self._loss.clear()
         return len(rows)
+
+    async def _end_loss(self, lacking: list[str], first_us: float, last_us: float) -> None:
+        """Has a lost graph used again, unless the backfill was lacking some kinds of link."""
+        if lacking:
+            warn(
+                f"the graph still counts as lost, as these applications have no "
+                f"{', '.join(lacking)}; to go on without, run: "
+                f"riskstream graph accept-loss {self._flow.name}"
+            )
+            return
+        await self._loss.clear()
+        note(
+            f"The lost graph is in use again, with the applications from {format_time(first_us)} "
+            f"to {format_time(last_us)}. If others were made before the loss, backfill those too."
+        )
 
     async def replay(self, history: LabelledHistory) -> Columns:
         """Feeds a history through Redis, and returns the outputs that the live tool would give."""

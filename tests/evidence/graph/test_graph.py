@@ -16,6 +16,7 @@ from riskstream.core.errors import InputError
 from riskstream.core.personal_details import canonical_forms
 from riskstream.core.project.sections.evidence_graph import graph_outputs
 from riskstream.core.project.sections.evidence_tools import SOURCE
+from riskstream.core.redis.data_loss import DataLossDetector
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.evidence.graph.offline import graph_columns
 from riskstream.evidence.graph.tool import open_tool
@@ -70,6 +71,7 @@ def examine(project, flow, address, *steps):
     async def run():
         async with AsyncExitStack() as resources, open_keyspace(address, project.name) as keyspace:
             context, findings = ToolContext(project, flow, resources, keyspace), []
+            await DataLossDetector(keyspace).begin()
             tool = await open_tool(flow.evidence.tools[0], context)
             for step in steps:
                 if callable(step):
@@ -226,7 +228,7 @@ def test_a_repeat_counts_once_and_sees_nothing_later(tmp_path, services):
     assert findings[-1].details == findings[1].details
 
     client = redis.Redis.from_url(f"redis://{services.redis}")
-    keys = client.keys(f"rs1:{project.name}:*")
+    keys = client.keys(f"rs1:{project.name}:*:graph1:*")
     held = repr([(key, client.zrange(key, 0, -1)) for key in keys] + [f.details for f in findings])
     assert len(keys) == 6
     assert all(client.ttl(key) > 0 for key in keys)
