@@ -572,7 +572,7 @@
     hops: How many links away a ring is followed.
     fraud_within: A bad label counts as fraud only if it came this soon after its application. By default all do.
     refer_at: The `graph_bad_1hop` from which an application goes to review, or `never`.
-    sage: {value: "`true`, `false` or a version", default: "`true`", text: "Which [GraphSAGE](../guides/graph.md#graphsage) model to use. `true` is the newest."}
+    sage: {value: "`true`, `false` or a version", default: "`true`", text: "Which [GraphSAGE](../guides/graph.md#graphsage) model to use. `true` is the one that was promoted last."}
     budget: The time limit for one application.
     concurrency: How many applications the tool works on at once.
     priority: &priority Among the tools that wait for a slot, the highest goes first.
@@ -599,7 +599,7 @@
     max_bytes: The most bytes in one file.
     max_pages: The most pages in one file.
     max_pixels: "The most pixels in an image, an image in a PDF, or a PDF's page at 150 dpi. It is checked before decoding."
-    budget: "The time limit for each page, including the time to fetch it."
+    budget: {default: "[Follows the deadline](../guides/documents.md#the-time-limit)", text: "The time limit for each page, including the time to fetch it."}
     concurrency: "The number of OCR processes, each with one thread."
     priority: *priority
     missing: *missing

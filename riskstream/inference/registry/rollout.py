@@ -19,6 +19,8 @@ from riskstream.core.times import format_time, now_us
 
 AUTOMATION = "automation"
 Stage = Literal["shadow", "canary"]
+GraphEventKind = Literal["graph_registered", "graph_refused", "graph_promoted", "graph_rolled_back"]
+"""The events of a flow's GraphSAGE. Having kinds of their own, they start no cool-down."""
 BROKEN_DATA = "a data_quality alert is open, and events under it say nothing about a model"
 TOO_MANY_DECLINES = "it declines more events than rollout.max_decline_rate allows"
 _STATE = "rollout.json"
@@ -86,13 +88,26 @@ class RolloutChange:
         self, kind: ModelEventKind, version: int | None, summary: str, checks: Sequence[Check] = ()
     ) -> None:
         """Adds an event to the journal."""
+        self._add(kind, self.name(version), summary, checks)
+
+    def graph_name(self, version: int) -> str:
+        return f"{self.flow}/graph/{version}"
+
+    def record_graph(
+        self, kind: GraphEventKind, version: int, what: str, checks: Sequence[Check] = ()
+    ) -> None:
+        """Adds an event that says `what` of a version of GraphSAGE."""
+        name = self.graph_name(version)
+        self._add(kind, name, f"{name} {what}.", checks)
+
+    def _add(self, kind: str, model: str | None, summary: str, checks: Sequence[Check]) -> None:
         self.state.sequence += 1
         event = ModelEvent(
             flow=self.flow,
             sequence=self.state.sequence,
             time=format_time(now_us()),
             kind=kind,
-            model=self.name(version),
+            model=model,
             champion=self.name(self.state.champion),
             by=self.by,
             summary=summary,

@@ -22,11 +22,16 @@ _STAGE_QUANTILES = (0.2, 0.35, 0.5, 0.65, 0.8)
 
 
 def train_stages(
-    project: Project, flow: Flow, settings: GraphSettings, history: LabelledHistory
+    project: Project,
+    flow: Flow,
+    settings: GraphSettings,
+    history: LabelledHistory,
+    until_us: int | None = None,
 ) -> list[SageStage]:
     """Trains a network at each of several points in a history, on the labels known by then.
 
-    The last stage has learnt from every label, and is the one that is served.
+    The last stage is the one that is served. It has learnt from every label, or from those known
+    before `until_us`.
     """
     require_torch("training GraphSAGE")
     from riskstream.models.graph.sage import fit
@@ -35,10 +40,11 @@ def train_stages(
     times_us = history.times_us
     for row, found in enumerate(neighbourhoods(project, settings, history)):
         rows[row] = sage_input(found)
-    end_us = history.versions.known_us.max(initial=times_us[-1]) + 1
+    last_us = end_us(history) if until_us is None else until_us
+    earlier_us = [int(t) for t in np.quantile(times_us, _STAGE_QUANTILES) if t < last_us]
     stages = []
-    for from_us in sorted({int(t) for t in (*np.quantile(times_us, _STAGE_QUANTILES), end_us)}):
-        usable, is_fraud = _labels_before(flow, settings, history, from_us)
+    for from_us in sorted({*earlier_us, last_us}):
+        usable, is_fraud = labels_before(flow, settings, history, from_us)
         size, bad = int(usable.sum()), int(is_fraud[usable].sum())
         if min(bad, size - bad) >= _FEWEST:
             stages.append(SageStage(from_us, size, bad, fit(rows[usable], is_fraud[usable])))
@@ -50,7 +56,18 @@ def train_stages(
     return stages
 
 
-def _labels_before(
+def end_us(history: LabelledHistory) -> int:
+    """The first moment after all of a history's applications and labels."""
+    return int(history.versions.known_us.max(initial=history.times_us[-1])) + 1
+
+
+def can_learn(flow: Flow, settings: GraphSettings, history: LabelledHistory, at_us: int) -> bool:
+    """Whether enough labels were known by a time to train a stage."""
+    usable, is_fraud = labels_before(flow, settings, history, at_us)
+    return bool(min((usable & is_fraud).sum(), (usable & ~is_fraud).sum()) >= _FEWEST)
+
+
+def labels_before(
     flow: Flow, settings: GraphSettings, history: LabelledHistory, before_us: int
 ) -> tuple[Mask, Mask]:
     """Returns which applications could be learnt from before a time, and which were fraud."""

@@ -6,6 +6,7 @@ check's text, with its figures, goes into the journal, and `riskstream models sh
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,10 +50,11 @@ def run_gate(
     Neither model may have been trained on `held_out`. `traffic` is recent, labelled or not.
     """
     scores = challenger.scores(held_out.events)
+    current, rate = (float(decider.declines(traffic).mean()) for decider in (champion, challenger))
     return [
-        _quality(flow, held_out, champion.scores(held_out.events), scores),
-        _calibration(held_out, scores),
-        _decline_rate(project, flow, champion, challenger, traffic),
+        quality_check(flow, held_out, champion.scores(held_out.events), scores),
+        calibration_check(held_out, scores),
+        decline_rate_check(project, flow, champion.model, current, rate),
         *evasion_checks(flow, champion, challenger, held_out),
         serving_check(project, challenger.model, held_out.events, triton),
     ]
@@ -63,24 +65,43 @@ def failures(checks: list[Check]) -> str:
     return "; ".join(check.text for check in checks if not check.passed)
 
 
-def _quality(flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers) -> Check:
-    """Passes if the challenger beats the champion in 95% of bootstrap samples of customers."""
+class QualityGain(NamedTuple):
+    """A measure of two sets of scores, and the 95% bounds of the second's gain, each one-sided."""
+
+    measure: str
+    before: float
+    after: float
+    least: float
+    most: float
+
+
+def quality_gain(flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers) -> QualityGain:
+    """Compares scores on the same bootstrap samples of customers."""
     measure: Callable[[ScoreCurve], float] = (
         ScoreCurve.auc if flow.kind == "credit" else ScoreCurve.average_precision
     )
     is_bad, weights = held_out.is_bad, held_out.weights
     before, after = (measure(ScoreCurve.of(scores, is_bad, weights)) for scores in (old, new))
     pairs = (resampled_curves(s, is_bad, held_out.customers, weights) for s in (old, new))
-    least = np.percentile([measure(b) - measure(a) for a, b in zip(*pairs, strict=True)], 5)
+    gains = [measure(b) - measure(a) for a, b in zip(*pairs, strict=True)]
+    least, most = np.percentile(gains, (5, 95)).tolist()
+    name = "AUC" if flow.kind == "credit" else "average precision"
+    return QualityGain(name, before, after, least, most)
+
+
+def quality_check(
+    flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers, rival: str = "the champion"
+) -> Check:
+    """Passes if the challenger beats its rival in 95% of bootstrap samples of customers."""
+    gain = quality_gain(flow, held_out, old, new)
     text = (
-        f"{'AUC' if flow.kind == 'credit' else 'average precision'} is {after:.3f} against the "
-        f"champion's {before:.3f} on {len(held_out):,} later events, and the gain's 95% lower "
-        f"bound is {least:+.3f}"
+        f"{gain.measure} is {gain.after:.3f} against {rival}'s {gain.before:.3f} on "
+        f"{len(held_out):,} later events, and the gain's 95% lower bound is {gain.least:+.3f}"
     )
-    return Check("quality", bool(least > 0), text)
+    return Check("quality", gain.least > 0, text)
 
 
-def _calibration(held_out: TrainingSet, scores: Numbers) -> Check:
+def calibration_check(held_out: TrainingSet, scores: Numbers) -> Check:
     """Passes if the calibration error is at most 0.1, and at most half the bad rate.
 
     That is the expected or the observed rate, whichever is larger.
@@ -96,16 +117,11 @@ def _calibration(held_out: TrainingSet, scores: Numbers) -> Check:
     return Check("calibration", error <= limit, text)
 
 
-def _decline_rate(
-    project: Project,
-    flow: Flow,
-    champion: OfflineDecider,
-    challenger: OfflineDecider,
-    traffic: Events,
+def decline_rate_check(
+    project: Project, flow: Flow, champion: Model, current: float, rate: float
 ) -> Check:
-    """Passes if the challenger would decline about as much recent traffic as the champion."""
-    current, rate = (float(decider.declines(traffic).mean()) for decider in (champion, challenger))
-    reference = load_reference(ModelRegistry(project, flow), champion.model)
+    """Passes if the challenger's `rate` of declines is near the champion's `current` one."""
+    reference = load_reference(ModelRegistry(project, flow), champion)
     trained = reference.decline_rate if reference else None
     if rate > (ceiling := decline_ceiling(flow, trained)):
         text = (

@@ -43,7 +43,7 @@ class GraphSettings:
     fraud_within_us: int | None
     """If set, a bad label counts as fraud only if it came this soon after the application."""
     sage_version: int | None
-    """The version of GraphSAGE to use, or None for the newest."""
+    """The version of GraphSAGE to use, or None for the one that was promoted last."""
 
     @property
     def kinds(self) -> tuple[str, ...]:
