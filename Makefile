@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED_FROM := pyproject.toml constraints.txt riskstream/feature_store/scan.c
-EVERYTHING := --constraint constraints.txt --editable '.[dev,documents,lightgbm,mcp,neighbours,sklearn,sql,text,torch]'
+EVERYTHING := --constraint constraints.txt --editable '.[dev,documents,federation,lightgbm,mcp,neighbours,sklearn,sql,text,torch]'
 
 # Tests that need services mostly wait, so there are more processes than a small machine has cores.
 TEST_PROCESSES ?= 4

@@ -80,6 +80,7 @@ nav:
           - guides/credit.md
           - guides/notices.md
           - guides/credit-models.md
+          - guides/federation.md
           - guides/scorecards.md
           - guides/pricing-rules.md
           - guides/fair-lending.md

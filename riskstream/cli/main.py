@@ -21,6 +21,7 @@ from riskstream.cli.commands.doctor import doctor
 from riskstream.cli.commands.documents import documents
 from riskstream.cli.commands.drift import drift
 from riskstream.cli.commands.experiments import experiments
+from riskstream.cli.commands.federation import federation
 from riskstream.cli.commands.gpu import gpu
 from riskstream.cli.commands.graph import graph
 from riskstream.cli.commands.keys import keys
@@ -44,6 +45,7 @@ _BY_TASK: dict[str, tuple[Callable[..., None] | Typer, ...]] = {
     "Send and read events": (traffic.send, traffic.tail, traffic.backfill, dead_letters, webhooks),
     "Size a deployment": (capacity, reshard, gpu, deploy),
     "Oversee models and decisions": (report, sql, models, lists, audit, mcp),
+    "Train with other lenders": (federation,),
     "Check loan applications": (documents, graph, text),
 }
 

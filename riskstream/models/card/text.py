@@ -137,10 +137,11 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         yield f"On {count:,} events of the history. What the model was fitted on is not known."
     else:
         yield "## Held-out figures"
-        yield (
-            f"On {count:,} events, for a model fitted without them. "
-            "The registered model was then fitted on all events."
-        )
+        # A second fit would have cost a joint model more of its privacy budget.
+        refitted = " The registered model was then fitted on all events."
+        is_private = "epsilon" in manifest.metrics
+        measured = f"On {count:,} events, for a model fitted without them."
+        yield measured if is_private else measured + refitted
     yield table(["Metric", "Value"], ([name, f"{v:.4g}"] for name, v in manifest.metrics.items()))
     if manifest.stateless:
         figures = ", ".join(f"{name} {v:.4g}" for name, v in manifest.stateless.metrics.items())

@@ -107,7 +107,7 @@ def _input(flow: Flow, name: str, examples: TrainingSet) -> ModelInput:
         np.bincount(places, weights)
         for weights in (None, examples.weights, examples.weights * examples.is_bad)
     )
-    shares = _smoothed(bad, total, examples.bad_share)
+    shares = smoothed_shares(bad, total, examples.bad_share)
     # A declared code has a meaning of its own, however rare it is.
     is_declared = isinstance(flow.features.get(name), SpecialCodeFeature)
     least_rows = 1 if is_declared else _MIN_CATEGORY_ROWS
@@ -135,11 +135,11 @@ def _out_of_fold(item: ModelInput, examples: TrainingSet) -> Numbers:
             for weights in (examples.weights, examples.weights * examples.is_bad)
         )
         common = own[is_common[own]]
-        encoded[common] = _smoothed(bad, total, examples.bad_share)[places[common]]
+        encoded[common] = smoothed_shares(bad, total, examples.bad_share)[places[common]]
     return encoded
 
 
-def _smoothed(bad: NDArray[np.number], total: NDArray[np.number], overall: float) -> Numbers:
+def smoothed_shares(bad: NDArray[np.number], total: NDArray[np.number], overall: float) -> Numbers:
     """Shares of bad events, drawn towards the overall share where there are few events."""
     prior_rows = max(_MIN_CATEGORY_ROWS, 5 / overall)  # The weight of five bad events.
     return np.asarray((bad + prior_rows * overall) / (total + prior_rows), np.float64)
