@@ -104,7 +104,7 @@ def _judged(auc: float, auc_alone: float, held_out: TrainingSet, terms: Terms) -
         return []
     return [
         f"on this party's held-out events the joint model's AUC is {auc:.3f}, and that of trees "
-        f"trained alone is {auc_alone:.3f}; compare the two with a backtest before you rely on it"
+        f"trained alone is {auc_alone:.3f}; your own model may serve you better"
     ]
 
 
