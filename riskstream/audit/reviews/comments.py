@@ -44,8 +44,11 @@ class CommentStore:
             last = [(own.kind, own.by, own.text) for own in comments[-1:]]
             if last == [(comment.kind, comment.by, comment.text)]:
                 return
-            if len(comments) >= MOST_COMMENTS:
-                raise InputError(f"a case holds at most {MOST_COMMENTS} comments")
+            # Each kind has its own limit, so remarks cannot crowd out an appeal. An open appeal
+            # can always be answered.
+            alike = sum(own.kind == comment.kind for own in comments)
+            if comment.kind != "upheld" and alike >= MOST_COMMENTS:
+                raise InputError(f"a case holds at most {MOST_COMMENTS} {comment.kind}s")
             self._files.write(_path(case), pretty_json(_Comments(comments=[*comments, comment])))
 
     def erase(self, case: str) -> int:

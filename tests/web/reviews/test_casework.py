@@ -78,13 +78,18 @@ def test_a_case_is_assigned_only_to_someone_who_can_decide_it(cases):
 
 def test_comments_keep_their_order_drop_a_second_click_and_have_a_limit(cases, monkeypatch):
     monkeypatch.setattr(comments, "MOST_COMMENTS", 2)
-    d = cases.payment("p1").decision
+    d = cases.payment("p1", "decline").decision
     for text in (f"Rang about {CARD}", f"Rang about {CARD}", "No answer"):
         cases.service.comment(cases.project, d, "a", text)
     texts = [own.text for own in cases.service.comments.of(case_id(PAYMENTS, "p1"))]
     assert texts == [f"Rang about {cases.project.hash_card(CARD)}", "No answer"]
     with pytest.raises(InputError, match="at most 2 comments"):
         cases.service.comment(cases.project, d, "a", "A third")
+    for grounds in ("The holder rang", "The holder wrote"):
+        cases.service.lodge_appeal(cases.project, d, "a", grounds)
+        cases.service.uphold_decline(cases.project, d, "b", "It was not the holder")
+    with pytest.raises(InputError, match="at most 2 appeals"):
+        cases.service.lodge_appeal(cases.project, d, "a", "The holder came")
 
 
 LISTS = """
