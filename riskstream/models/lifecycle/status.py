@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from riskstream.core.addresses import service_address
+from riskstream.core.errors import RiskstreamError
 from riskstream.core.project.model import Project
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.runtime.background_lag import LIMITS_S
@@ -111,9 +112,13 @@ def read_status(project: Project) -> DriftStatus | None:
 
     async def read() -> bytes | None:
         redis = service_address("redis", project.folder, project)
-        async with open_keyspace(redis, project.name, tags=project.redis_tags) as keyspace:
+        opened = open_keyspace(redis, project.name, tags=project.redis_tags, check="compare")
+        async with opened as keyspace:
             content: bytes | None = await keyspace.command("GET", keyspace.key(STATUS_KEY))
             return content
 
     content = asyncio.run(read())
-    return msgspec.json.decode(content, type=DriftStatus) if content else None
+    try:
+        return msgspec.json.decode(content, type=DriftStatus) if content else None
+    except msgspec.DecodeError as error:
+        raise RiskstreamError(f"the drift agent's status cannot be read: {error}") from None

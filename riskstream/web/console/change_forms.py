@@ -15,7 +15,7 @@ from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.promotion import RolloutChangedError
 from riskstream.web.console.render import link, redirect
 from riskstream.web.governance.approvals import draft_of
-from riskstream.web.governance.draft_effects import DraftEffect
+from riskstream.web.governance.draft_effects import DraftEffect, backtest_draft
 from riskstream.web.governance.edits import (
     Edit,
     EntryEdit,
@@ -69,7 +69,7 @@ async def dry_run(
 ) -> Feedback:
     """Validates the edit, runs the tests and, if asked, backtests it. Nothing is saved."""
     draft = await ctx.offload(draft_of, files, edit)
-    effects = await ctx.server.backtester.run(edit) if backtest else None
+    effects = await backtest_draft(ctx.server.backtests, edit) if backtest else None
     warnings = await warnings_of(ctx, draft.project)
     tests = await ctx.offload(results_of_tests, draft.project)
     return Feedback(is_valid=True, effects=effects, warnings=warnings, tests=tests)

@@ -1,19 +1,14 @@
-"""The program that makes a business report for the console, apart from the deciding process.
+"""The program that makes a business report for the console, apart from the deciding process."""
 
-A request comes on standard input, and the report or an error's text goes to standard output.
-"""
-
-import sys
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from riskstream.audit.business.figures import BusinessReport
 from riskstream.audit.business.report import business_report
 from riskstream.core.calendar import Period
-from riskstream.core.errors import RiskstreamError
 from riskstream.core.project.loader import load_project
+from riskstream.web.governance.jobs import answer_request
 
 
 class ReportRequest(Struct, frozen=True):
@@ -25,17 +20,11 @@ class ReportRequest(Struct, frozen=True):
     until_us: int | None
 
 
-def _main() -> None:
-    asked = msgspec.json.decode(sys.stdin.buffer.read(), type=ReportRequest)
-    result: BusinessReport | str
-    try:
-        project = load_project(Path(sys.argv[1]))
-        flow = project.flow(asked.flow)
-        result = business_report(project, flow, asked.by, asked.from_us, asked.until_us)
-    except RiskstreamError as error:
-        result = str(error)
-    sys.stdout.buffer.write(msgspec.json.encode(result))
+def _report(folder: Path, asked: ReportRequest) -> BusinessReport:
+    project = load_project(folder)
+    flow = project.flow(asked.flow)
+    return business_report(project, flow, asked.by, asked.from_us, asked.until_us)
 
 
 if __name__ == "__main__":
-    _main()
+    answer_request(_report, ReportRequest)

@@ -1,21 +1,15 @@
 """A draft's backtest: the latest decisions, judged again under the live and the drafted policy.
 
 Features and scores are those on record, so it needs no labels, and the model scores only
-counter-offers. This module is also the program that `DraftBacktester` starts: an edit comes on
-standard input, and the result goes to standard output.
+counter-offers. This module is also the program that `backtest_draft` starts.
 """
 
-import sys
-from pathlib import Path
-
-import msgspec
 import numpy as np
 from msgspec import Struct
 
 from riskstream.audit.columns import LoggedDecisions, is_usable
 from riskstream.audit.log import AuditLog
 from riskstream.core.columns import Integers
-from riskstream.core.errors import RiskstreamError
 from riskstream.core.expressions.expression import Kind
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.labels import BAD, GOOD
@@ -27,6 +21,7 @@ from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.backtest.measures import GroundTruth, Tally
 from riskstream.web.governance.approvals import draft_of
 from riskstream.web.governance.edits import FileEdit, ListEdit, RuleEdit
+from riskstream.web.governance.jobs import JobRunner, answer_request
 from riskstream.web.governance.project_files import ProjectFiles
 
 MOST = 100_000
@@ -142,14 +137,10 @@ def _outcomes(project: Project, flow: Flow, logged: LoggedDecisions) -> Integers
     return policy.judge(events.columns, logged.scores).outcomes
 
 
-def _main() -> None:
-    edit: FileEdit = msgspec.json.Decoder(FileEdit).decode(sys.stdin.buffer.read())
-    try:
-        result: list[DraftEffect] | str = draft_effects(ProjectFiles.read(Path(sys.argv[1])), edit)
-    except RiskstreamError as error:
-        result = str(error)
-    sys.stdout.buffer.write(msgspec.json.encode(result))
+async def backtest_draft(jobs: JobRunner, edit: FileEdit) -> list[DraftEffect]:
+    """`draft_effects`, computed in a child process."""
+    return await jobs.run(__name__, edit, list[DraftEffect])
 
 
 if __name__ == "__main__":
-    _main()
+    answer_request(lambda folder, edit: draft_effects(ProjectFiles.read(folder), edit), FileEdit)

@@ -1,19 +1,11 @@
-"""The program that tunes a flow on its archive, for the console's Tuning page.
+"""The program that tunes a flow on its archive, for the console's Tuning page."""
 
-`DraftBacktester` starts it: a request comes on standard input, and the report goes to standard
-output.
-"""
-
-import sys
-from pathlib import Path
-
-import msgspec
 from msgspec import Struct
 
-from riskstream.core.errors import RiskstreamError
 from riskstream.core.project.model import Project
 from riskstream.models.tuning.report import SuggestionsReport, ThresholdsReport
 from riskstream.models.tuning.targets import Target
+from riskstream.web.governance.jobs import answer_request
 from riskstream.web.governance.project_files import ProjectFiles
 
 
@@ -47,15 +39,5 @@ def tune(project: Project, request: TuningRequest) -> ThresholdsReport | Suggest
     return find_thresholds(archived_sample(project, flow, needs_scores=True), request.target)
 
 
-def _main() -> None:
-    request: TuningRequest = msgspec.json.Decoder(TuningRequest).decode(sys.stdin.buffer.read())
-    result: ThresholdsReport | SuggestionsReport | str
-    try:
-        result = tune(ProjectFiles.read(Path(sys.argv[1])).project, request)
-    except RiskstreamError as error:
-        result = str(error)
-    sys.stdout.buffer.write(msgspec.json.encode(result))
-
-
 if __name__ == "__main__":
-    _main()
+    answer_request(lambda folder, own: tune(ProjectFiles.read(folder).project, own), TuningRequest)

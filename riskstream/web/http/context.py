@@ -17,8 +17,8 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Audit
 from riskstream.models.lifecycle.status import STATUS_KEY, DriftStatus
 from riskstream.web.governance.approvals import Approvals
-from riskstream.web.governance.draft_backtest import DraftBacktester
 from riskstream.web.governance.history import JournalCache
+from riskstream.web.governance.jobs import JobRunner
 from riskstream.web.governance.list_views import ListViews
 from riskstream.web.http.authentication import Authenticator
 from riskstream.web.http.problems import RefusedError
@@ -54,7 +54,7 @@ class ServerContext:
         self.reviews = ReviewService(project, self.kafka)
         self.approvals = Approvals(lambda: self.project)
         self.journals = JournalCache(lambda: self.project)
-        self.backtester = DraftBacktester(project.folder)
+        self.backtests = JobRunner(project.folder)
         self.threads = ThreadPoolExecutor(_THREADS)
         """Apart from the threads that work out reasons, so that no page holds up a decision."""
         self.list_thread = ThreadPoolExecutor(1)

@@ -12,7 +12,7 @@ from riskstream.audit.queries.alerts import read_alerts
 from riskstream.audit.queries.search import entities_of
 from riskstream.core.project.model import FILE_NAME, Flow
 from riskstream.core.times import parse_moment
-from riskstream.models.lifecycle.status import why_unknown
+from riskstream.models.lifecycle.status import read_status, why_unknown
 from riskstream.web.mcp.answer import Answer, CallError, Gap, Record
 from riskstream.web.mcp.arguments import (
     After,
@@ -121,7 +121,7 @@ def list_drift_alerts(sources: Sources, asked: AlertArguments) -> Answer:
 
 
 def _add_open_alerts(sources: Sources, answer: Answer, flows: list[Flow]) -> None:
-    status = sources.drift_status()
+    status = read_status(sources.project)
     for flow in flows:
         if why := why_unknown(status, flow.name, time.time()):
             answer.gaps.append(Gap(f"Whether {flow.name} has further drift is unknown, {why}."))

@@ -1,17 +1,10 @@
 """What the tools read: a project's archive, change log, journals, Kafka and Redis."""
 
-import asyncio
-
-import msgspec
-
 from riskstream.audit.archive.file_filters import FileFilters
 from riskstream.audit.log import AuditLog
 from riskstream.core.addresses import service_address
-from riskstream.core.errors import RiskstreamError
 from riskstream.core.project.loader import load_project
 from riskstream.core.project.model import FILE_NAME, Project
-from riskstream.core.redis.keyspace import open_keyspace
-from riskstream.models.lifecycle.status import STATUS_KEY, DriftStatus
 from riskstream.web.governance.change_log import ChangeLog
 from riskstream.web.governance.history import JournalCache
 from riskstream.web.keys import KeyStore
@@ -46,20 +39,3 @@ class Sources:
         log = AuditLog(self.project, kafka, filters=self._filters)
         log.final_outcomes = self._final_outcomes
         return log
-
-    def drift_status(self) -> DriftStatus | None:
-        """The drift agent's latest status. Unlike a command, it records no layout in Redis."""
-        project = self.project
-        redis = service_address("redis", project.folder, project)
-
-        async def read() -> bytes | None:
-            opened = open_keyspace(redis, project.name, tags=project.redis_tags, check="compare")
-            async with opened as keyspace:
-                content: bytes | None = await keyspace.command("GET", keyspace.key(STATUS_KEY))
-                return content
-
-        content = asyncio.run(read())
-        try:
-            return msgspec.json.decode(content, type=DriftStatus) if content else None
-        except msgspec.DecodeError as error:
-            raise RiskstreamError(f"the drift agent's status cannot be read: {error}") from None

@@ -10,8 +10,8 @@ from riskstream.audit.archive.store import Archive
 from riskstream.core.readers.label_reports import LabelReport
 from riskstream.core.runtime.storage import BusyError
 from riskstream.web.governance import list_edits
-from riskstream.web.governance.draft_backtest import DraftBacktester
-from riskstream.web.governance.draft_effects import draft_effects
+from riskstream.web.governance.draft_effects import backtest_draft, draft_effects
+from riskstream.web.governance.jobs import JobRunner
 from riskstream.web.governance.project_files import ProjectFiles
 from tests.support.archive import audit_row
 from tests.support.payments import at
@@ -61,11 +61,11 @@ def test_a_new_member_counts_through_a_feature_and_a_repeat_counts_once(drafted)
 
 def test_a_second_backtest_is_refused_while_one_runs(drafted):
     async def overlap():
-        backtests = DraftBacktester(drafted[0].project.folder)
-        first = asyncio.create_task(backtests.run(drafted[1]))
+        jobs = JobRunner(drafted[0].project.folder)
+        first = asyncio.create_task(backtest_draft(jobs, drafted[1]))
         await asyncio.sleep(0)
         with pytest.raises(BusyError):
-            await backtests.run(drafted[1])
+            await backtest_draft(jobs, drafted[1])
         first.cancel()
         await asyncio.wait([first])
 

@@ -8,6 +8,7 @@ from riskstream.web.console.change_forms import UNKNOWN_BUTTON, Feedback, after_
 from riskstream.web.console.proposal_views import BACKTESTED, proposal_views
 from riskstream.web.console.render import link, page, redirect
 from riskstream.web.governance.change_uptake import uptake_of_changes
+from riskstream.web.governance.draft_effects import backtest_draft
 from riskstream.web.governance.edits import StaleError, one_line
 from riskstream.web.governance.history import TOPICS, ChangeRecord, history
 from riskstream.web.governance.project_files import ProjectFiles
@@ -81,7 +82,7 @@ async def _backtest(ctx: RequestContext, number: int) -> Feedback:
     edit = next((entry.edit for entry in waiting if entry.number == number), None)
     if not isinstance(edit, BACKTESTED):
         raise StaleError(f"proposal {number} is not a waiting change of a rule, a list or a table")
-    return Feedback(effects=await ctx.server.backtester.run(edit))
+    return Feedback(effects=await backtest_draft(ctx.server.backtests, edit))
 
 
 async def _settle(ctx: RequestContext) -> web.Response:

@@ -1,17 +1,14 @@
 """The drift page: open and past alerts, and each input's reference and live distributions."""
 
 import time
-from contextlib import closing, suppress
-from itertools import chain
 
-import msgspec
 from aiohttp import web
 
+from riskstream.audit.queries.alerts import read_alerts
 from riskstream.core.errors import RiskstreamError
 from riskstream.core.records import DriftAlert
 from riskstream.core.runtime.pacing import Throttle
 from riskstream.models.lifecycle.status import why_unknown
-from riskstream.streams.reader import TopicReader
 from riskstream.web.console.charts.histogram import histogram_chart
 from riskstream.web.console.render import link, page
 from riskstream.web.http.context import (
@@ -43,7 +40,7 @@ def routes(server: ServerContext) -> list[Route]:
         watched = status.flows.get(flow.name) if status else None
         if topic_reads.allows():
             try:
-                alerts[:] = await ctx.offload(_read_alerts, server)
+                alerts[:] = await ctx.offload(read_alerts, server.project, server.kafka)
                 topic_problem = None
             except RiskstreamError as error:  # The rest of the page needs no broker.
                 topic_problem = str(error)
@@ -72,14 +69,3 @@ def routes(server: ServerContext) -> list[Route]:
         )
 
     return [Route("GET", link("drift"), show, READERS, _MENU)]
-
-
-def _read_alerts(server: ServerContext) -> list[DriftAlert]:
-    """Every alert on the topic, the latest first, without repeats."""
-    found = {}
-    with closing(TopicReader(server.kafka, server.project.topics["drift_alerts"])) as reader:
-        for message in chain.from_iterable(reader.backlog()):
-            with suppress(ValueError):
-                alert = msgspec.json.decode(message.value() or b"", type=DriftAlert)
-                found[alert.alert_id, alert.sequence] = alert
-    return sorted(found.values(), key=lambda alert: alert.detected_at, reverse=True)

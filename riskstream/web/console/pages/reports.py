@@ -19,7 +19,7 @@ from riskstream.web.console import report_job
 from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page
 from riskstream.web.console.report_job import ReportRequest
-from riskstream.web.governance.draft_backtest import DraftBacktester
+from riskstream.web.governance.jobs import JobRunner
 from riskstream.web.http.context import (
     READERS,
     MenuEntry,
@@ -39,7 +39,7 @@ class _Reporter:
 
     def __init__(self, server: ServerContext) -> None:
         self._server = server
-        self._runner = DraftBacktester(server.project.folder, "report")
+        self._runner = JobRunner(server.project.folder, "report")
         self._turn = asyncio.Lock()
         self._waiting = 0
         self._checked_us = 0
@@ -50,7 +50,7 @@ class _Reporter:
         self._waiting += 1
         try:
             async with self._turn:
-                return await self._runner.ask(report_job.__name__, request, BusinessReport)
+                return await self._runner.run(report_job.__name__, request, BusinessReport)
         finally:
             self._waiting -= 1
 

@@ -56,7 +56,7 @@ async def _show(ctx: RequestContext) -> web.Response:
 async def _tune(ctx: RequestContext) -> web.Response:
     """Does the work of the pressed button. Nothing is saved."""
     form = {n: scrub(ctx.form.get(n, blank))[:_LONGEST_VALUE] for n, blank in _BLANK_FORM.items()}
-    flow, ask, job = ctx.flow.name, ctx.server.backtester.ask, tuning_job.__name__
+    flow, ask, job = ctx.flow.name, ctx.server.backtests.run, tuning_job.__name__
     thresholds = suggestions = None
     try:
         match ctx.form.get("action"):

@@ -1,6 +1,7 @@
 import asyncio
 
-from riskstream.web.governance.draft_backtest import DraftBacktester
+from riskstream.web.governance.draft_effects import backtest_draft
+from riskstream.web.governance.jobs import JobRunner
 from riskstream.web.governance.list_edits import plan_list_edit
 from riskstream.web.governance.project_files import ProjectFiles
 from tests.support.payments import PROJECT
@@ -13,4 +14,4 @@ def test_the_child_process_imports_nothing_from_the_project_folder(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
     edit = plan_list_edit(ProjectFiles.read(tmp_path), "shops", ["s1"], [], is_new=True)
-    assert asyncio.run(DraftBacktester(tmp_path).run(edit)) == []
+    assert asyncio.run(backtest_draft(JobRunner(tmp_path), edit)) == []

@@ -1,19 +1,23 @@
-"""Runs backtests in a process of their own, since the server also decides payments."""
+"""Backtests, tuning and reports in a child process, since the server also decides payments.
+
+`JobRunner.run` starts a module, whose main program is a call of `answer_request`. The request goes
+to its standard input, and the result or an error's text comes back on its standard output, as JSON.
+"""
 
 import asyncio
 import logging
+import sys
 from asyncio.subprocess import PIPE
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from riskstream.core.errors import InputError
+from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.runtime.processes import background_process
 from riskstream.core.runtime.storage import BusyError
-from riskstream.web.governance import draft_effects
-from riskstream.web.governance.edits import FileEdit
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -21,7 +25,7 @@ _TIMEOUT_S = 120
 
 
 @dataclass
-class DraftBacktester:
+class JobRunner:
     """Runs work on the archive in a child process of low priority, one at a time."""
 
     folder: Path
@@ -29,11 +33,8 @@ class DraftBacktester:
     """What messages call the work."""
     _running: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
-    async def run(self, edit: FileEdit) -> list[draft_effects.DraftEffect]:
-        return await self.ask(draft_effects.__name__, edit, list[draft_effects.DraftEffect])
-
-    async def ask(self, module: str, request: object, result_type: type[Result]) -> Result:
-        """Runs a module that reads a request and writes its result, or an error's text, as JSON."""
+    async def run(self, module: str, request: object, result_type: type[Result]) -> Result:
+        """The module's result. Its error is raised here, as an `InputError`."""
         if self._running.locked():
             raise BusyError(f"another {self.task} is running; try again when it has ended")
         child = background_process(module, self.folder, stdout=PIPE, stderr=PIPE)
@@ -50,3 +51,13 @@ class DraftBacktester:
         if isinstance(result, str):
             raise InputError(result)
         return result
+
+
+def answer_request(work: Callable[[Path, Any], object], request_type: Any) -> None:
+    """The child's side: calls `work` with the project's folder and the request."""
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=request_type)
+    try:
+        result = work(Path(sys.argv[1]), request)
+    except RiskstreamError as error:
+        result = str(error)
+    sys.stdout.buffer.write(msgspec.json.encode(result))
