@@ -55,6 +55,11 @@ def explain(project: Project, audit: Audit, lime_weight: float) -> ScoreExplanat
     if not d.model or audit.shortened:
         why = "was too large to keep its features" if d.model else "was decided by rules alone"
         raise InputError(f"{d.flow} {d.event_id} {why}, so there is no score to explain")
+    if d.tier == "neighbours":
+        raise InputError(
+            f"{d.flow} {d.event_id} was scored by the nearest labelled events, so no input has a "
+            "contribution; its page in the console lists those events"
+        )
     registry = ModelRegistry(project, recorded_flow(project, d.flow))
     whole = registry.load_as_trained(int(d.model.rpartition("/")[2]))
     model = (whole.stateless() if d.tier == "stateless" else None) or whole
