@@ -240,8 +240,8 @@ def test_the_restorer_gives_the_ledger_the_first(deployment):
     async def restore():
         async with open_keyspace(services.redis, f"test-{uuid.uuid4().hex}") as keyspace:
             enrichers = {FLOW: Enricher(project, flow, {})}
-            parts = keyspace, Lease(keyspace), enrichers, relabel, Screening()
-            await DataLossDetector(keyspace).begin()
+            begin = DataLossDetector(keyspace).begin
+            parts = keyspace, Lease(keyspace), enrichers, relabel, Screening(), begin
             ledger = Ledger(keyspace, FLOW, HOUR)
             claim = mapping_hash(project, flow) + b"\xee" * 8
             with closing(RedisRestorer(project, services.kafka, *parts)) as restorer:

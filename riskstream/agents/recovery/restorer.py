@@ -67,6 +67,8 @@ class RedisRestorer:
     """Has the labels from a moment on written to Redis again, and waits for that if told to."""
     screening: Screening
     """While this shows that no record is due, the topic is not read."""
+    start_up: Callable[[], Awaitable[None]]
+    """Marks a new project's Redis as whole. Until then it looks like one that was emptied."""
 
     def __post_init__(self) -> None:
         self._detector = DataLossDetector(self.keyspace)
@@ -144,6 +146,7 @@ class RedisRestorer:
 
     async def _begin(self) -> dict[int, int]:
         """Finds out what Redis has lost, and where on the audit topic restoring must begin."""
+        await self.start_up()
         markers = self._markers = await self._detector.inspect()
         states = {marker.state for marker in markers}
         topic = self.project.topics["audit"]

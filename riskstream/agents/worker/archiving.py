@@ -129,8 +129,9 @@ class ArchivingProcess:
         exchange = ShareExchange(project, keyspace, SecondOpinions(lambda: watcher.project))
         drift = DriftAgent(watcher, kafka, keyspace, lease, publisher, bad, exchange)
         resources.push_async_callback(drift.close)
+        start_up = self._shared.startup.attempt
         restorer = RedisRestorer(
-            project, kafka, keyspace, lease, enrichers, joiner.redo, drift.screening
+            project, kafka, keyspace, lease, enrichers, joiner.redo, drift.screening, start_up
         )
         resources.callback(restorer.close)
         tasks = [

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from riskstream.audit.log import AuditLog
 from riskstream.core.errors import ServiceError
-from riskstream.core.project.model import Project
+from riskstream.core.project.model import Flow, Project
+from riskstream.core.project.sections.evidence_graph import graph_settings
 from riskstream.core.redis.data_loss import DataLossDetector
 from riskstream.core.redis.keyspace import Keyspace
+from riskstream.evidence.graph.loss import GraphLoss
 from riskstream.feature_store.coverage import WindowCoverage
 from riskstream.streams.admin import end_offsets
 
@@ -43,12 +45,30 @@ class RedisStartup:
         for topic in filter(None, map(project.topics.get, ("audit", "stream_events"))):
             if any(await asyncio.to_thread(end_offsets, self.kafka, topic)):
                 return False
-        try:
-            audit_log = AuditLog(project)
-            has_audit = await asyncio.to_thread(audit_log.has, "audit")
-            has_backfill = await asyncio.to_thread(audit_log.has, "backfill")
-        except ServiceError:  # No trouble with the archive may keep a worker from deciding.
-            return False
         coverages = [WindowCoverage(self.keyspace, flow, {}) for flow in project.flows.values()]
         begun = [await coverage.has_begun() for coverage in coverages]
-        return not has_audit and (not has_backfill or any(begun))
+        try:
+            audit_log = AuditLog(project)
+            if await asyncio.to_thread(audit_log.has, "audit"):
+                return False
+            if any(begun) or not await asyncio.to_thread(audit_log.has, "backfill"):
+                return True
+            backfilled = await asyncio.to_thread(_backfilled, audit_log)
+        except ServiceError:  # No trouble with the archive may keep a worker from deciding.
+            return False
+        has_lost_windows = any(flow.is_counted for flow in backfilled)
+        return not has_lost_windows and await self._has_graphs(backfilled)
+
+    async def _has_graphs(self, backfilled: list[Flow]) -> bool:
+        """Whether Redis still has these flows' graphs. Filling a graph begins no window."""
+        for flow in backfilled:
+            settings = graph_settings(flow.evidence)
+            if settings and not await GraphLoss(self.keyspace, flow, settings).is_refilled():
+                return False
+        return True
+
+
+def _backfilled(audit_log: AuditLog) -> list[Flow]:
+    """The flows and streams that have events in an archive with no decision."""
+    sources = audit_log.project.sources.values()
+    return [flow for flow in sources if audit_log.latest_events(flow.name, 1)]

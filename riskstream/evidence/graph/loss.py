@@ -33,6 +33,10 @@ class GraphLoss:
     async def is_noted(self) -> bool:
         return await self._has(self._lost)
 
+    async def is_refilled(self) -> bool:
+        """Whether the graph was filled in a Redis that has not been found whole since."""
+        return await self._has(self._refilled)
+
     async def check(self) -> str | None:
         """Says why the graph cannot be trusted now, if it cannot, and reports the impairment."""
         is_whole = await self._detector.is_whole()  # First, as the note is written before that.
@@ -41,7 +45,7 @@ class GraphLoss:
                 "Redis has lost the graph, so its evidence is missing; "
                 f"rebuild it with: riskstream backfill {self._flow} FILE"
             )
-        elif not is_whole and not await self._has(self._refilled):
+        elif not is_whole and not await self.is_refilled():
             problem = _UNCHECKED
         else:
             IMPAIRMENTS.clear("graph_lost", self._flow)
@@ -51,7 +55,7 @@ class GraphLoss:
 
     async def note(self) -> None:
         """Notes the loss, unless the graph has been refilled since."""
-        if not await self._has(self._refilled):
+        if not await self.is_refilled():
             await self._keyspace.command("SET", self._lost, 1, "PX", self._retention_ms)
 
     async def clear(self) -> None:
