@@ -10,7 +10,7 @@ from riskstream.cli.options import AsJson, File, FlowName, Labels, With, open_fl
 from riskstream.cli.output import print_json, print_result
 from riskstream.core.errors import InputError
 from riskstream.core.runtime.login import current_user
-from riskstream.core.runtime.telemetry import note
+from riskstream.core.runtime.telemetry import note, warn
 
 if TYPE_CHECKING:
     from riskstream.core.project.model import Flow, Project
@@ -54,17 +54,18 @@ def train(
         ]
         result = {"version": version, "stages": listed, "unscored": unscored}
         print_json(result | {"promoted": is_promoted, "checks": rollout.events[-1].checks})
-        return
-    print_events(rollout.events)
-    if is_promoted:
+    else:
+        print_events(rollout.events)
+    if not is_promoted:
+        warn(
+            f"version {version} is stored but not in use, as the gate refused it; to try it on "
+            f"later applications, run: riskstream graph promote {flow.name} {version} --on FILE; "
+            "to skip the gate, give --force in place of --on FILE"
+        )
+    elif not as_json:
         note(
             f"The first {unscored:,} applications in the file get no score, as too few labels were "
             "known by then. Next, train the flow's model."
-        )
-    else:
-        note(
-            f"Version {rollout.store.in_use()} stays in use. To try again on later applications, "
-            f"run: riskstream graph promote {flow.name} {version} --on FILE. Or use --force."
         )
 
 
