@@ -294,6 +294,8 @@ class DriftAlert(Struct, kw_only=True, gc=False):
     ] = None
 
 
+GraphEventKind = Literal["graph_registered", "graph_refused", "graph_promoted", "graph_rolled_back"]
+"""The events of a flow's GraphSAGE. Having kinds of their own, they start no cool-down."""
 ModelEventKind = Literal[
     "retraining",
     "waiting_for_labels",
@@ -313,6 +315,7 @@ ModelEventKind = Literal[
     "unfrozen",
     "policy",
     "experiment_ended",
+    GraphEventKind,
 ]
 
 
@@ -332,7 +335,9 @@ class ModelEvent(Struct, kw_only=True, gc=False):
     sequence: Annotated[int, _about("Counts the flow's events from 1. Drop repeats by it.")]
     time: Time
     kind: Annotated[str, _about(f"{', '.join(get_args(ModelEventKind))}. More may be added.")]
-    model: Annotated[str | None, _about("The name/version that the step is about.")]
+    model: Annotated[
+        str | None, _about("The name/version that the step is about, or name/graph/version.")
+    ]
     champion: Annotated[str | None, _about("The champion after the step.")]
     by: Annotated[str, _about("automation, or the login of whoever ran the command.")]
     summary: str

@@ -13,14 +13,12 @@ import msgspec
 from msgspec import Struct
 
 from riskstream.core.errors import InputError
-from riskstream.core.records import Check, ModelEvent, ModelEventKind
+from riskstream.core.records import Check, GraphEventKind, ModelEvent, ModelEventKind
 from riskstream.core.runtime.storage import Storage
 from riskstream.core.times import format_time, now_us
 
 AUTOMATION = "automation"
 Stage = Literal["shadow", "canary"]
-GraphEventKind = Literal["graph_registered", "graph_refused", "graph_promoted", "graph_rolled_back"]
-"""The events of a flow's GraphSAGE. Having kinds of their own, they start no cool-down."""
 BROKEN_DATA = "a data_quality alert is open, and events under it say nothing about a model"
 TOO_MANY_DECLINES = "it declines more events than rollout.max_decline_rate allows"
 _STATE = "rollout.json"
@@ -100,7 +98,9 @@ class RolloutChange:
         name = self.graph_name(version)
         self._add(kind, name, f"{name} {what}.", checks)
 
-    def _add(self, kind: str, model: str | None, summary: str, checks: Sequence[Check]) -> None:
+    def _add(
+        self, kind: ModelEventKind, model: str | None, summary: str, checks: Sequence[Check]
+    ) -> None:
         self.state.sequence += 1
         event = ModelEvent(
             flow=self.flow,

@@ -5,6 +5,7 @@ import random
 import shutil
 import sys
 from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from riskstream.core.project.sections.evidence_graph import (
     graph_outputs,
     graph_settings,
 )
+from riskstream.core.records import ModelEventKind
 from riskstream.evidence.graph.sage_input import NODE_WIDTH, WIDTH
 from riskstream.evidence.graph.sage_store import SageStore
 from riskstream.inference.scorer import INPUT, OUTPUT
@@ -47,6 +49,8 @@ BLIND, GOOD, TIMID = network(0.2, 0.2), network(0.05, 0.8), network(0.01, 0.02)
 
 def graph(folder, command, *arguments, status=0):
     done = riskstream(folder, "graph", command, FLOW, *arguments, "--json", status=status)
+    if command == "train":
+        assert ("stored but not in use" in done.err) != json.loads(done.out)["promoted"]
     return done.err if status == 2 else json.loads(done.out)
 
 
@@ -98,6 +102,7 @@ def test_a_better_version_passes_and_can_be_rolled_back(first, folder):
     assert store_of(folder).load()[0] == 1
     assert "no earlier version" in graph(folder, "rollback", status=2)
     steps = [(e["kind"], e["model"][-1]) for e in graph(folder, "show")["events"]]
+    assert {kind for kind, _ in steps} <= set(get_args(ModelEventKind))
     assert steps[2:] == [(f"graph_{k}", "2") for k in ("registered", "promoted", "rolled_back")]
 
 
