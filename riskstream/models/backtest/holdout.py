@@ -33,6 +33,7 @@ PRESENT_OUTCOME = "<present outcome>"
 """The name under which the column of `--compare` is read."""
 _MAX_PRESENT_VALUES = 20
 _TEST_SHARE = 0.3
+_EVENTS_PER_HELD_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class BacktestData:
         # A candidate may need a model of its own, and so some rows to train on.
         if self.flow.lending and "time" not in self.flow.fields and not options.candidate:
             baseline = PsiBaseline.of_model(self.registry, model)
-            is_whole = baseline and 2 * baseline.values.shape[1] >= model.manifest.training.events
+            is_whole = baseline and 2 * baseline.values.shape[1] >= _own_events(model)
             if baseline and is_whole and baseline.is_new(self.history.events.columns):
                 return model
         start_us = self.history.end_us if options.from_us is None else options.from_us
@@ -216,6 +217,12 @@ class ScoredTestSet:
         if training.origin and self.data.history.times_us[self.rows[0]] <= last_us:
             doubt = "the model is imported, and if it was fitted on these events they flatter it"
             return [doubt, *training.warnings]
+        if _is_joint(self.model):
+            doubt = (
+                "the model also learned from other parties' events, which are not known here; "
+                "if any of them are in this file, they flatter it"
+            )
+            return [doubt, *training.warnings]
         return training.warnings
 
     def policy(self, flow: Flow | None = None) -> Policy:
@@ -247,3 +254,15 @@ class ScoredTestSet:
         else:
             return replace(self, data=data)
         return data.train_for(self.rows)
+
+
+def _is_joint(model: Model) -> bool:
+    return "parties" in model.manifest.metrics
+
+
+def _own_events(model: Model) -> int:
+    """About how many of the training events were this project's. A joint model counts everybody's,
+    but holds out only its own.
+    """
+    training = model.manifest.training
+    return training.held_out * _EVENTS_PER_HELD_OUT if _is_joint(model) else training.events

@@ -62,7 +62,10 @@ def adopt(
     # 3. Compare with training alone, on the same held-out rows.
     scores = trial.scores(run.held_out)
     auc = run.held_out.summarise(scores)["auc"]
-    warnings = _judged(auc, auc_alone, run.held_out, terms)
+    # The final trees are the ones that will decide. Having seen these rows excuses them nothing.
+    final_auc = run.held_out.summarise(final.scores(run.held_out))["auc"]
+    _refuse_harm(min(auc, final_auc), auc_alone, run.held_out, terms)
+    warnings = _loss_warnings(auc, auc_alone)
     metrics = {"auc_alone": auc_alone, "auc_gain": round(auc - auc_alone, 6)}
     metrics |= {"parties": len(terms.members), "calibration_slope": round(slope, 6)}
     if terms.budget:
@@ -91,8 +94,8 @@ def federation_notes(own: OwnRows, terms: Terms, model: Model) -> list[str]:
     ]
 
 
-def _judged(auc: float, auc_alone: float, held_out: TrainingSet, terms: Terms) -> list[str]:
-    """The warnings that the comparison calls for. The refusal is sent on, so it has no figure."""
+def _refuse_harm(auc: float, auc_alone: float, held_out: TrainingSet, terms: Terms) -> None:
+    """Raises FederationError if the AUC is clearly too low. That is sent on, so has no figure."""
     error = math.sqrt(auc_alone * (1 - auc_alone) / max(held_out.smaller_class, 1))
     if auc < max(auc_alone - _TOLERATED_LOSS, 0.5) - 2 * error:
         raise FederationError(
@@ -100,6 +103,9 @@ def _judged(auc: float, auc_alone: float, held_out: TrainingSet, terms: Terms) -
             "or than chance, so nobody registers it; check that all parties mean the same by "
             f"their labels and fields{', or raise --epsilon' if terms.budget else ''}"
         )
+
+
+def _loss_warnings(auc: float, auc_alone: float) -> list[str]:
     if auc >= auc_alone - _NOTICEABLE_LOSS:
         return []
     return [

@@ -1,12 +1,15 @@
 """The bins of each input, found from counts that are summed over all parties."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from riskstream.core.columns import Numbers
+from riskstream.core.errors import name_some
+from riskstream.core.runtime.telemetry import warn
 from riskstream.models.federation.gathering import Parties
 from riskstream.models.federation.messages import (
     MOST_BINS,
@@ -82,6 +85,9 @@ def _of_categories(
 ) -> list[Binning]:
     """Each value that some party names becomes its smoothed share of bad rows among all."""
     named = parties.ask(ListValues(NAMES_SHARE), Values)
+    for name in names:
+        lists = zip(parties.hellos, named, strict=False)
+        _warn_if_unshared(name, {hello.name: set(own.values.get(name, ())) for hello, own in lists})
     values = {
         name: sorted({value for own in named for value in own.values.get(name, ())})
         for name in names
@@ -101,6 +107,18 @@ def _of_categories(
         cuts = _merged(starts.tolist(), sizes.astype(np.float64), most)
         found.append(Binning(name, cuts, categories, other))
     return found
+
+
+def _warn_if_unshared(name: str, named: dict[str, set[str]]) -> None:
+    """Warns of parties that have no value of a category in common with any other."""
+    namings = Counter(value for own in named.values() for value in own)
+    apart = [party for party, own in named.items() if own and all(namings[v] == 1 for v in own)]
+    if apart and sum(map(bool, named.values())) > 1:
+        warn(
+            f"{name}: no other party names any value of {name_some(sorted(apart))}, so the totals "
+            "of these values show a single party's sums; agree on one spelling, or list it under "
+            "model.exclude"
+        )
 
 
 def _merged(starts: list[float], counts: Numbers, most: int) -> list[float]:

@@ -18,6 +18,7 @@ from riskstream.models.federation.gathering import Parties
 from riskstream.models.federation.growth import Grower, Shape
 from riskstream.models.federation.members import joint_inputs
 from riskstream.models.federation.messages import (
+    MOST_COLUMNS,
     AddTree,
     Begin,
     CountLabels,
@@ -37,8 +38,6 @@ _DEEP = Shape(depth=MOST_DEPTH, rate=0.1, ridge=0.5, column_share=0.3)
 _DEPTH_MUST_GAIN = 0.01
 """As a share of the log loss. Deep trees make the exact reasons of every decline much slower."""
 _MOST_TREES, _STRIDE, _PATIENCE = 300, 10, 30
-_MOST_COLUMNS = 40
-"""For one tree, which bounds the size of a message."""
 _GROWTH: dict[Stage, float] = {"trial": 1.1, "final": 1.2}
 """A model that learns from more rows bears more trees."""
 _LABELS_SHARE = 0.02
@@ -155,7 +154,7 @@ class _Booster:
         return Grower(self.parties, shape, *layout, labels.rows, np.random.default_rng(0), share)
 
     def _add(self, grower: Grower, columns: list[int] | None = None) -> Tree:
-        drawn = grower.random.permutation(len(self.directions))[:_MOST_COLUMNS]
+        drawn = grower.random.permutation(len(self.directions))[:MOST_COLUMNS]
         tree = grower.grow(columns or sorted(drawn.tolist()))
         self.parties.tell(AddTree(tree))
         return tree

@@ -35,12 +35,19 @@ class Forest(Struct):
 
 
 def is_tree(tree: Tree, width: int) -> bool:
-    """Whether every node but the first has one earlier parent, and every split a column."""
+    """Whether every node but the first has one earlier parent, every split a column, and no path
+    more than `MOST_DEPTH` splits.
+    """
     splits = [(place, node) for place, node in enumerate(tree) if node.left]
     children = sorted(node.left + side for _, node in splits for side in (0, 1))
-    return children == list(range(1, len(tree))) and all(
-        node.left > place and 0 <= node.column < width for place, node in splits
-    )
+    if children != list(range(1, len(tree))):
+        return False
+    depths = [0] * len(tree)
+    for place, node in splits:
+        if node.left <= place or not 0 <= node.column < width or depths[place] == MOST_DEPTH:
+            return False
+        depths[node.left] = depths[node.left + 1] = depths[place] + 1
+    return True
 
 
 def is_monotone(tree: Tree, directions: Sequence[int]) -> bool:

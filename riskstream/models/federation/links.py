@@ -105,8 +105,8 @@ def connect(address: str, authority: Path | None, timeout_s: float) -> Link:
             connection = context.wrap_socket(plain, server_hostname=host)
     except ssl.SSLCertVerificationError as error:
         raise FederationError(
-            f"the certificate of {address} is not trusted ({error.verify_message}); "
-            "name its authority with --ca"
+            f"the certificate of {address} is not trusted ({error.verify_message}); it must be "
+            f"in date, made for {host}, and from a public authority or the one in --ca"
         ) from None
     except OSError as error:
         raise FederationError(

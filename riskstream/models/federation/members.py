@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from riskstream.core.errors import InputError, name_some
 from riskstream.core.project.model import Flow
 from riskstream.core.runtime.atomic import atomic_write
+from riskstream.core.runtime.telemetry import warn
 from riskstream.models.federation.messages import (
     MOST_INPUTS,
     FederationError,
@@ -23,6 +24,7 @@ from riskstream.models.federation.messages import (
 from riskstream.models.federation.privacy import Budget
 
 MOST_PARTIES = 20
+_MOST_FILE_BYTES = 2**16
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}"
 _LINE = re.compile(rf"({_NAME})\s+ed25519:([0-9a-f]{{64}})")
 
@@ -43,7 +45,7 @@ def create_key(name: str, file: Path) -> str:
 def read_members(file: Path) -> dict[str, str]:
     """Each party's public key, by its name."""
     members: dict[str, str] = {}
-    for number, line in enumerate(_read(file).decode(errors="replace").splitlines(), 1):
+    for number, line in enumerate(_read(file).decode("utf-8-sig", "replace").splitlines(), 1):
         if not (text := line.partition("#")[0].strip()):
             continue
         if not (found := _LINE.fullmatch(text)):
@@ -64,6 +66,8 @@ def read_key(file: Path, members: dict[str, str]) -> tuple[str, Ed25519PrivateKe
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(f"{file} is not a key from 'riskstream federation key'")
+    if file.stat().st_mode & 0o044:
+        warn(f"others can read {file}, and so pose as this party; run: chmod 600 {file}")
     for name, public in members.items():
         if public == key.public_key().public_bytes_raw().hex():
             return name, key
@@ -139,6 +143,10 @@ def _signed_part(hello: Hello, session: bytes) -> bytes:
 
 def _read(file: Path) -> bytes:
     try:
-        return file.read_bytes()
+        with file.open("rb") as stream:
+            content = stream.read(_MOST_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
+    if len(content) > _MOST_FILE_BYTES:
+        raise InputError(f"{file} has over {_MOST_FILE_BYTES:,} bytes: too many for keys")
+    return content

@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from riskstream.core.errors import RiskstreamError
-from riskstream.models.federation.forest import Forest, Tree
+from riskstream.models.federation.forest import MOST_DEPTH, Forest, Tree
 from riskstream.models.federation.privacy import Budget
 
 PROTOCOL = 1
 MOST_INPUTS, MOST_BINS, MOST_CELLS = 500, 64, 4000
 MOST_VALUES, LONGEST_VALUE = 200, 200
 """How many values of one category a party names, and how many characters each may have."""
+MOST_COLUMNS = 40
+"""For one tree, which bounds the size of a sum."""
 UNIT = 2**16
 """Sums are whole numbers, in which this stands for 1."""
 MOST_WEIGHT = 20
@@ -123,8 +125,8 @@ class SumGradients(Question):
     """Asks for gradients, hessians and rows, by leaf of an unfinished tree, column and bin."""
 
     tree: Tree
-    leaves: list[int]
-    columns: list[int]
+    leaves: Annotated[list[int], Meta(max_length=2 ** (MOST_DEPTH - 1))]
+    columns: Annotated[list[int], Meta(max_length=MOST_COLUMNS)]
 
 
 class SumLoss(Question):

@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from riskstream.core.errors import InputError, name_some
 from riskstream.core.project.model import Flow
 from riskstream.core.runtime.login import current_user
 from riskstream.core.runtime.telemetry import note, warn
@@ -29,6 +31,7 @@ from riskstream.models.offline.run import OfflineRun
 from riskstream.models.screening.preparation import allowing_leaks, prepare_training, refuse_leaks
 from riskstream.models.training.kinds import load_kind
 from riskstream.models.training.train import with_stateless
+from riskstream.models.training.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def join(
     prepared, leaks = prepare_training(flow, history, run.rows, source)
     refuse_leaks(flow, leaks)
     own = OwnRows.of(prepared.flow, prepared.examples, party.terms.budget is not None)
+    _refuse_empty_fields(prepared.flow, prepared.examples, source)
 
     def keep(model: Model) -> Model:
         used = {item.name for item in model.manifest.inputs}
@@ -151,6 +155,22 @@ def _answer(link: Link, masks: Masks, tallies: Tallies) -> messages.Judge:
         else:
             raise link.nonsense(f"{type(message).__name__} during the training")
     return message
+
+
+def _refuse_empty_fields(flow: Flow, examples: TrainingSet, source: str) -> None:
+    """A field that one party lacks would put that party's rows, alone, in its missing bin."""
+
+    def is_empty(name: str) -> bool:
+        column = examples.events.columns[name]
+        if flow.variables[name].kind.is_text:
+            return all(value is None for value in column)
+        return bool(np.isnan(column).all())
+
+    if empty := [name for name in flow.model_inputs if name in flow.fields and is_empty(name)]:
+        raise InputError(
+            f"{source} has no value for {name_some(empty)}, so the totals would give this party's "
+            "sums away; map each to its column, or have every party list it under model.exclude"
+        )
 
 
 def _with_plain_trees(flow: Flow) -> Flow:

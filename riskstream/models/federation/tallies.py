@@ -141,7 +141,7 @@ class Tallies:
     def _gradients(self, question: SumGradients) -> Numbers:
         tree, leaves, columns = question.tree, question.leaves, question.columns
         self._check(tree)
-        for asked, known in ((leaves, len(tree)), (columns, len(self.columns))):
+        for asked, known in ((leaves, len(tree)), (columns, self._bins[0].shape[1])):
             if not 0 < len(asked) <= known or min(asked) < 0 or max(asked) >= known:
                 raise _refusal("a request for a leaf or a column that does not exist")
         slot_of = np.full(len(tree), -1)

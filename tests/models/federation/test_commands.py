@@ -47,6 +47,13 @@ def test_simulate_registers_an_ordinary_version(tmp_path, project):
     good, bad = lender.decide(tmp_path, [lender.GOOD, late])
     assert (good["outcome"], bad["outcome"]) == ("approve", "decline")
     assert "Too many late payments" in [reason["text"] for reason in bad["reasons"]]
+    new = lender.write_csv(tmp_path / "later.csv", lender.applicants(7, 300))
+    report = " ".join(riskstream(tmp_path, "backtest", "applications", new).out.split())
+    assert report.startswith("300 events")
+    assert "Model: applications/1" in report
+    assert "also learned from other parties' events" in report
+    seen = riskstream(tmp_path, "backtest", "applications", files[0])
+    assert "may have seen the test events" in seen.err
 
 
 def test_simulate_gives_the_error_of_a_party_that_ends_before_it_joins(
@@ -63,6 +70,19 @@ def test_simulate_gives_the_error_of_a_party_that_ends_before_it_joins(
     assert "2-theirs" in said.err
     assert "it has no labels" in " ".join(said.err.split())
     assert registry_of(project).champion() is None
+
+
+def test_a_party_that_lacks_a_field_is_refused_before_it_connects(tmp_path, project):
+    lines = [riskstream(tmp_path, "federation", "key", n, "-o", tmp_path / n).out for n in "ab"]
+    members = tmp_path / "members.txt"
+    members.write_text("".join(lines), "utf-8-sig")  # As some editors save it.
+    (tmp_path / "a").chmod(0o644)
+    rows = [row | {"annual_income": "", "purpose": ""} for row in lender.applicants(0, 200)]
+    join = "federation", "join", "applications", lender.write_csv(tmp_path / "a.csv", rows)
+    options = "--coordinator", "unused", "--members", members, "--key", tmp_path / "a"
+    said = " ".join(riskstream(tmp_path, *join, *options, status=2).err.split())
+    assert "a.csv has no value for annual_income, purpose" in said
+    assert "chmod 600" in said
 
 
 def test_simulate_needs_two_different_files(tmp_path, project):
@@ -83,6 +103,7 @@ def test_a_key_is_private_is_never_overwritten_and_must_be_a_members(tmp_path, p
     for text, problem in (
         (north + south, "is not among the members"),
         (north + north, "line 2: this name or key is listed twice"),
+        (north + south + "#" * 70_000, "has over 65,536 bytes"),
         (north + "south 1234", "line 2: expected a line from 'federation key'"),
     ):
         members.write_text(text)

@@ -1,5 +1,6 @@
 """Masks, noise and bins, and what a party refuses to answer."""
 
+import msgspec
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -8,7 +9,7 @@ from riskstream.core.errors import InputError
 from riskstream.models.federation import messages
 from riskstream.models.federation.adoption import adopt
 from riskstream.models.federation.binning import find_bins
-from riskstream.models.federation.forest import Forest, Node
+from riskstream.models.federation.forest import Forest, Node, is_tree
 from riskstream.models.federation.gathering import Parties
 from riskstream.models.federation.masks import Masks, sum_of
 from riskstream.models.federation.members import terms_of
@@ -114,6 +115,35 @@ def test_a_party_refuses_trees_that_break_a_monotone_direction(own):
     result = messages.Judge(forest, forest, forest, 100, 10)
     with pytest.raises(FederationError, match="not monotone where declared"):
         adopt(result, inputs, party.tallies.columns, own, party.terms, 0.5)
+
+
+def test_a_party_refuses_final_trees_that_rank_badly_though_the_trial_ones_are_good(own):
+    party = OneParty(own)
+    party.tallies.use_bins(party.bins())
+    inputs, columns = party.tallies.model_inputs, party.tallies.columns
+    split = Node(left=1, column=[item.name for item in inputs].index("debt"), last_bin=30)
+    good, upside_down = (Forest(-2, [[split, Node(-step), Node(step)]]) for step in (1, -1))
+    terms = inputs, columns, own, party.terms, 0.6
+    assert adopt(messages.Judge(good, good, good, 100, 10), *terms).manifest.metrics["auc"] > 0.6
+    with pytest.raises(FederationError, match="clearly worse"):
+        adopt(messages.Judge(good, good, upside_down, 100, 10), *terms)
+
+
+def test_trees_and_sums_have_a_largest_size():
+    def chain(depth):
+        tree = [Node()]
+        for _ in range(depth):
+            tree[-1:] = Node(left=len(tree)), Node(), Node()
+        return tree
+
+    assert is_tree(chain(8), 1)
+    assert not is_tree(chain(9), 1)
+    for leaves, columns in ((129, 1), (1, 41)):
+        sent = msgspec.msgpack.encode(
+            messages.SumGradients(0, [Node()], [0] * leaves, [0] * columns)
+        )
+        with pytest.raises(msgspec.ValidationError, match="length"):
+            msgspec.msgpack.decode(sent, type=messages.AnyMessage)
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0, None), (np.nan, None), (1, 0.5), (None, 1e-6)])

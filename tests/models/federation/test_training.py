@@ -191,6 +191,14 @@ def test_a_party_whose_labels_mean_the_opposite_stops_every_registration(tmp_pat
     assert "west stopped: on this party's held-out events" in str(ending.errors["coordinator"])
 
 
+def test_a_party_that_spells_a_category_its_own_way_is_pointed_out(tmp_path, flow, books, capsys):
+    west, _ = applicants(flow, 2, 500)
+    jobs = west.events.columns["job"]
+    jobs[:] = [job and job.upper() for job in jobs]
+    assert not Federation(tmp_path, flow).train([*books[:2], west]).errors
+    assert "job: no other party names any value of west," in capsys.readouterr().err
+
+
 def test_a_party_with_other_fields_is_told_which(tmp_path, flow, books):
     federation = Federation(tmp_path, flow)
     _, other = flow_with(tmp_path, "{exclude: [debt], monotone: {age_days: up}}")
@@ -218,6 +226,9 @@ def test_strangers_are_turned_away_and_the_members_go_on(tmp_path, flow, books):
             plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
         with pytest.raises(FederationError, match="is not trusted"):
             connect(federation.address, other_authority, 60)
+        by_another_name = federation.address.replace("127.0.0.1", "localhost")
+        with pytest.raises(FederationError, match=r"Hostname mismatch.*made for localhost"):
+            connect(by_another_name, federation.certificate, 60)
         with pytest.raises(FederationError, match="the key is not a member's"):
             stranger.take_part(federation.link(), OwnRows.of(flow, books[0], False), 0.7)
 
