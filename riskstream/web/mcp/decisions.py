@@ -1,6 +1,7 @@
 """The tools about one decision: all that is recorded about it, and what made its score."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta
@@ -24,6 +25,7 @@ from riskstream.web.reviews.dead_letters import LATEST_PER_PARTITION, dead_lette
 
 _LIME_WEIGHT = 0.6
 """As `audit explain` has it by default."""
+_NO_VERDICTS = "The verdicts could not be read, so the final outcome is unknown."
 
 
 class DecisionArguments(Arguments, kw_only=True):
@@ -50,14 +52,13 @@ def get_decision(sources: Sources, asked: DecisionArguments) -> Answer:
         if seal.startswith("BROKEN"):
             answer.gaps.append(Gap("The record's seal is broken, so it may have been altered."))
     answer.records.append(Record(record_id(d), data, d.decided_at))
-    answer.notes.append("The decision's reasons are the only ones of record.")
-    if d.mode == "shadow":
-        answer.notes.append("It was decided in shadow mode, so nobody was to act on it.")
+    answer.notes.append("The decision's reasons are the only ones of record for its own outcome.")
+    answer.notes += _cautions(d)
     if audit.shortened:
         answer.gaps.append(Gap("The audit record was too large, and was stored without parts."))
     with answer.or_gap("The rules' conditions and the thresholds could not be read."):
         _add_policy(log, answer, audit)
-    with answer.or_gap("The verdicts could not be read, so the final outcome is unknown."):
+    with answer.or_gap(_NO_VERDICTS):
         _add_verdicts(log, answer, d)
     with answer.or_gap("The labels could not be read."):
         _add_labels(log, answer, d)
@@ -69,27 +70,47 @@ def get_decision(sources: Sources, asked: DecisionArguments) -> Answer:
 
 
 def explain_score(sources: Sources, asked: DecisionArguments) -> Answer:
-    from riskstream.audit.reports.explanation import explain  # It loads the model runtimes.
-
     answer = Answer()
     if not (found := _first(sources, answer, asked)):
         return answer
     d = found.audit.decision
     answer.records.append(Record(record_id(d), d, d.decided_at))
-    if not d.model:
-        answer.notes.append("No model scored it, so its reasons are the whole explanation.")
-        return answer
-    with answer.or_gap("The score could not be explained."):
-        parts = asdict(explain(sources.project, found.audit, _LIME_WEIGHT))
-        del parts["decision"]
-        basis = f"The fields and features of {record_id(d)}, run through the model {d.model}."
-        id_ = f"explanation:{d.flow}/{d.decision_id}"
-        answer.records.append(Record(id_, parts, computed_from=basis))
-        answer.notes.append(
-            "Contributions are in log-odds, and a positive one raised the risk. shap is of record, "
-            "lime cross-checks it, and fused blends the two. A rule may have chosen the outcome."
-        )
+    answer.notes += _cautions(d)
+    if not d.model or d.tier == "neighbours":
+        answer.notes.append("No model scored it, so no input has a contribution.")
+    else:
+        with answer.or_gap("The score could not be explained."):
+            _add_explanation(sources, answer, found.audit)
+    with answer.or_gap(_NO_VERDICTS):
+        _add_verdicts(sources.log(), answer, d)
     return answer
+
+
+def _cautions(d: Decision) -> Iterator[str]:
+    """Notes on what a reader of the record could easily miss."""
+    if d.mode == "shadow":
+        yield "It was decided in shadow mode, so nobody was to act on it."
+    if d.tier == "neighbours":
+        yield (
+            "Redis was down, so its score is from the nearest labelled events in the named "
+            "version's index, and not from that model. If a decision table set its decline "
+            "threshold, the tier's own may have replaced it. Never tell a customer of those events."
+        )
+
+
+def _add_explanation(sources: Sources, answer: Answer, audit: Audit) -> None:
+    from riskstream.audit.reports.explanation import explain  # It loads the model runtimes.
+
+    d = audit.decision
+    parts = asdict(explain(sources.project, audit, _LIME_WEIGHT))
+    del parts["decision"]
+    basis = f"The fields and features of {record_id(d)}, run through the model {d.model}."
+    id_ = f"explanation:{d.flow}/{d.decision_id}"
+    answer.records.append(Record(id_, parts, computed_from=basis))
+    answer.notes.append(
+        "Contributions are in log-odds, and a positive one raised the risk. shap is of record, "
+        "lime cross-checks it, and fused blends the two. A rule may have chosen the outcome."
+    )
 
 
 def _first(sources: Sources, answer: Answer, asked: DecisionArguments) -> Found | None:
@@ -135,7 +156,14 @@ def _add_verdicts(log: AuditLog, answer: Answer, d: Decision) -> None:
         )
         for verdict, is_sealed in verdicts
     ]
-    final = {"final_outcome": final_outcome(d, [verdict for verdict, _ in verdicts])}
+    outcome = final_outcome(d, [verdict for verdict, _ in verdicts])
+    if verdicts:
+        answer.notes.append(
+            f"A person has since given a verdict, so the outcome that stands is {outcome}. The "
+            "decision's outcome, reasons and offer are from before that. The last verdict has any "
+            "reasons or offer of the person's."
+        )
+    final = {"final_outcome": outcome}
     basis = records[-1].id if records else f"{record_id(d)}, which has no verdict"
     answer.records += [Record(f"outcome:{case}", final, computed_from=basis), *records]
 

@@ -97,6 +97,11 @@ def search(sources: Sources, asked: SearchArguments) -> Answer:
     answer.records = [_listed(audit, found) for audit in found.audits]
     answer.has_more = found.has_more
     answer.notes.append("The period goes by the events' own times. The latest decision is first.")
+    if any(found.final_outcome(own.decision) != own.decision.outcome for own in found.audits):
+        answer.notes.append(
+            "Where final_outcome differs, a person's verdict stands, and the reasons are those of "
+            "the earlier outcome. get_decision gives the verdict."
+        )
     if found.stopped_at:
         bound = f"A search reads {MOST_FILES:,} archive files, and older ones may hold more"
         answer.gaps.append(Gap(f"{bound}. Call again with before_file={found.stopped_at}"))

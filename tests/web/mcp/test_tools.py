@@ -85,6 +85,34 @@ def test_a_decision_comes_with_its_verdict_labels_and_comments(assistant):
     assert records[f"comment:{case}/1"][DATA]["text"] == "She called."
 
 
+def test_every_tool_says_that_a_decline_was_overridden(assistant):
+    declined = audit(FLOW, "p1", START_US, "decline")
+    assistant.decide([declined, audit(FLOW, "p2", START_US, "decline")])
+    assistant.give_verdicts([(declined.decision, "approve")])
+    for tool, name in (
+        ("search_decisions", "text"),
+        ("get_decision", "id"),
+        ("explain_score", "id"),
+    ):
+        overridden, standing = (assistant.ask(tool, **{name: own}) for own in ("p1", "p2"))
+        assert '"final_outcome":"approve"' in as_text(overridden)
+        assert '"final_outcome":"decline"' in as_text(standing)
+        assert ["verdict" in as_text(own["notes"]) for own in (overridden, standing)] == [
+            True,
+            False,
+        ]
+
+
+def test_a_score_from_neighbours_is_not_given_as_the_models(assistant):
+    own = audit(FLOW, "p1", START_US, "decline")
+    own.decision.model, own.decision.tier, own.decision.score = f"{FLOW}/1", "neighbours", 0.9
+    assistant.decide([own])
+    for tool in ("get_decision", "explain_score"):
+        answer = assistant.ask(tool, id="p1")
+        assert "not from that model" in as_text(answer["notes"])
+    assert answer["complete"]
+
+
 def test_an_id_that_two_flows_have_is_not_taken_for_one(assistant):
     assistant.decide([audit(FLOW, "7", START_US), audit("applications", "7", START_US)])
     assert "applications, transactions each have" in gaps(assistant.ask("get_decision", id="7"))
