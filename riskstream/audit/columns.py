@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from riskstream.audit.log import read_audit
+from riskstream.audit.parsed import had_features
 from riskstream.core.columns import Column, Integers, Mask, Numbers, Texts, texts
 from riskstream.core.errors import InputError
 from riskstream.core.expressions.expression import Kind
@@ -47,11 +48,7 @@ def read_record(value: bytes | str | None) -> Audit | None:
 
 def has_features(audit: Audit) -> bool:
     """False if the event was decided without its window features, as Redis was down."""
-    return _had_features(audit.decision.tier, audit.tier_cause)
-
-
-def _had_features(tier: str, tier_cause: str | None) -> bool:
-    return tier in ("triton", "local") or not (tier_cause or "").startswith("redis")
+    return had_features(audit.decision.tier, audit.tier_cause)
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ class LoggedDecisions:
         found = value_columns(field("event"), variable_kinds(flow, computed=False)) | features
         columns = {name: found[name] for name in flow.variables} | {LIST_TIME: decided_us - 1}
         is_ahead = is_future(own_us, decided_us)
-        had_features = map(_had_features, field("tier"), field("tier_cause"))
+        with_features = map(had_features, field("tier"), field("tier_cause"))
         return cls(
             events=Events(list(field("event_id")), columns),
             times_us=np.where(is_ahead | np.isnan(own_us), decided_us, own_us),
@@ -114,7 +111,7 @@ class LoggedDecisions:
             is_live=texts(field("mode")) == "live",
             is_complete=np.array(field("history_complete"), bool),
             propensities=np.array(field("propensity"), np.float64),
-            has_features=np.fromiter(had_features, bool, len(decided_us)),
+            has_features=np.fromiter(with_features, bool, len(decided_us)),
         )
 
     def __len__(self) -> int:

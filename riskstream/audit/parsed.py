@@ -97,6 +97,17 @@ class ParsedAudits:
         return self._columns[field]
 
 
+def had_features(tier: str, tier_cause: str | None) -> bool:
+    """False for a decision that was made without its window features, as Redis was down."""
+    return tier in ("triton", "local") or not (tier_cause or "").startswith("redis")
+
+
+def lacked_features(record: str) -> bool:
+    """Whether the text is the audit record of such a decision."""
+    parsed = ParsedAudits([record.encode()])
+    return not all(map(had_features, parsed["tier"], parsed["tier_cause"]))
+
+
 def _parse(record: bytes) -> _Audit:
     if not record.isascii():
         record.decode()  # The decoder does not check the texts that it skips.

@@ -231,7 +231,8 @@ def _for_neighbours(
     Doing this twice changes nothing, which replays rely on.
     """
     found = dict(thresholds)
-    spares_some = "decline" in found and (flow.lending or found["decline"] < own["decline"])
+    never_declines = own["decline"] >= 1
+    spares_some = "decline" in found and (never_declines or found["decline"] < own["decline"])
     if "review" in found or spares_some:
         found["review"] = min(found.get("review", 1), found.get("decline", 1), own["review"])
     if "decline" in found:

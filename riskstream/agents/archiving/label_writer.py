@@ -50,7 +50,10 @@ class LabelWriter:
         if not len(changed):
             return []
         marks = marks.of_events(changed, len(pending))
-        found = await asyncio.to_thread(self.index.read_events, [pending[n] for n in changed])
+        wanted = [pending[n] for n in changed]
+        # The loss watch leaves out the same scores, in `ChampionMonitor.observe`.
+        drops_fallback_scores = "neighbours" in flow.fallback
+        found = await asyncio.to_thread(self.index.read_events, wanted, drops_fallback_scores)
         fields = as_archived(flow).fields.values()
         mapped = map_fields([own.event for own in found], fields, self.project)
         events = Events([own.event_id for own in found], mapped.columns)

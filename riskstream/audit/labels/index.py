@@ -24,6 +24,7 @@ from riskstream.audit.archive.search import by_keys
 from riskstream.audit.archive.store import EVENT_KINDS, Archive, kind_of, read_column, rows_of
 from riskstream.audit.labels.index_file import open_index
 from riskstream.audit.labels.slices import ALL_SLICES, SLICE_SQL, SLICES, as_bits, slices_of
+from riskstream.audit.parsed import lacked_features
 from riskstream.core.columns import Integers
 from riskstream.core.errors import ServiceError
 from riskstream.core.readers.fields.mapping import Document
@@ -258,8 +259,14 @@ class LabelIndex:
         query = f"SELECT DISTINCT {SLICE_SQL} FROM pending WHERE flow = ?"
         return {number for (number,) in self._db.execute(query, [flow])}
 
-    def read_events(self, pending: Sequence[PendingEvent]) -> list[ArchivedEvent]:
-        """Reads these events from the archive. One that was erased or pruned comes back empty."""
+    def read_events(
+        self, pending: Sequence[PendingEvent], drops_fallback_scores: bool = False
+    ) -> list[ArchivedEvent]:
+        """Reads these events from the archive. One that was erased or pruned comes back empty.
+
+        `drops_fallback_scores` is for scores that were given without windows. It is slower, as only
+        the whole record says so.
+        """
         by_file = defaultdict(list)
         for own in pending:
             by_file[own.file].append(own.key)
@@ -268,6 +275,7 @@ class LabelIndex:
             columns = ["key", "event_id", "event"]
             if kind_of(file) == "audit":
                 columns += ["decided_at", "model", "score", "outcome"]
+                columns += ["record"] * drops_fallback_scores
             try:
                 rows = self._archive.read(file, columns, by_keys(keys), valid=True)
             except ServiceError:
@@ -275,7 +283,10 @@ class LabelIndex:
                     raise
                 continue
             for key, event_id, event, *decision in reversed(rows):  # The first one stays.
+                is_fallback = "record" in columns and lacked_features(decision.pop() or "")
                 found[key] = ArchivedEvent(event_id, msgspec.json.decode(event), *decision)
+                if is_fallback:
+                    found[key] = found[key]._replace(score=None)
         return [found.get(own.key) or ArchivedEvent("", {}) for own in pending]
 
     def settle(self, pending: list[PendingEvent]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from riskstream.core.errors import RiskstreamError
+from riskstream.core.project.lineage import window_dependents
 from riskstream.core.project.model import Flow, Project
 from riskstream.decisions.policy import Policy
 from riskstream.inference.neighbours.index import NeighbourIndex, require_faiss
@@ -21,13 +22,16 @@ def neighbours_problems(project: Project, flow: Flow) -> Iterator[tuple[str, str
         registry = ModelRegistry(project, flow)
         if (version := registry.journal.state().champion) is None:
             return
-        tier = usable_neighbours(registry, registry.manifest(version), flow)
-        NeighbourIndex.of(tier)
+        manifest = registry.manifest(version)
+        tier = usable_neighbours(registry, manifest, flow)
+        highest = NeighbourIndex.of(tier).highest_score
     except RiskstreamError as error:
         yield UNUSABLE, str(error)
         return
     thresholds = Policy.of_model(project, flow, tier).thresholds
-    if "stateless" not in flow.fallback and thresholds and min(thresholds.values()) >= 1:
+    has_stateless = "stateless" in flow.fallback and manifest.stateless
+    uses_windows = not window_dependents(flow).isdisjoint(item.name for item in manifest.inputs)
+    if uses_windows and not has_stateless and thresholds and min(thresholds.values()) > highest:
         yield (
             "stops_nothing",
             f"the index of {tier.name} is never sure enough to reach a threshold, so only the "

@@ -68,6 +68,11 @@ class NeighbourIndex:
         """The index of a model that `load_neighbours` gave."""
         return cls(StoredNeighbours.from_bytes(tier.files[NEIGHBOURS_FILE]))
 
+    @property
+    def highest_score(self) -> float:
+        """The score of an event whose neighbours are all bad."""
+        return self.stored.trust + (1 - self.stored.trust) * self.bad_share
+
     def run(self, matrix: Matrix) -> Numbers:
         """The rows' scores."""
         trust = self.stored.trust

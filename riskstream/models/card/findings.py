@@ -7,6 +7,7 @@ import numpy as np
 from riskstream.core.project.model import Flow
 from riskstream.decisions.policy import APPROVE, Policy
 from riskstream.inference.explanations.importance import importance_on
+from riskstream.inference.neighbours.stored import StoredNeighbours
 from riskstream.inference.registry.model import SCORECARD_FILE, Model, encode_inputs
 from riskstream.inference.scorer import LocalScorer
 from riskstream.models.fairness.groups import groupings
@@ -26,6 +27,7 @@ class CardFindings:
     proxies: dict[str, list[Proxy]]
     points: bytes | None = None
     """A scorecard's table, as CSV."""
+    neighbours: StoredNeighbours | None = None
 
 
 def card_findings(flow: Flow, model: Model, policy: Policy, examples: TrainingSet) -> CardFindings:

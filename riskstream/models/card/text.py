@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from riskstream.core.project.model import Flow
 from riskstream.core.project.sections.lending import Lending
 from riskstream.inference.explanations.importance import importance_by_gain
+from riskstream.inference.neighbours.stored import StoredNeighbours
 from riskstream.inference.registry.model import SMALL, EnsembleInfo, Manifest
 from riskstream.inference.registry.store import CARD_FILE, ModelRegistry
 from riskstream.models.card.findings import CardFindings
@@ -75,6 +76,7 @@ def render_card(
         *_network(manifest),
         *_evasion(flow, manifest),
         *_thresholds(flow, manifest),
+        *_neighbours(flow, findings.neighbours),
     ]
     if flow.lending:
         blocks += [*_lending(flow.lending), *_pricing_rules(manifest)]
@@ -213,6 +215,29 @@ def _thresholds(flow: Flow, manifest: Manifest) -> Iterator[str]:
         limits = manifest.thresholds.get(name, "none"), flow.thresholds.get(name, "none")
         rows.append([name, *(own if isinstance(own, str) else f"{own:g}" for own in limits)])
     yield table(["Outcome", "Proposed by training", "In the project file"], rows)
+
+
+def _neighbours(flow: Flow, stored: StoredNeighbours | None) -> Iterator[str]:
+    if not stored:
+        return
+    figures = ", ".join(f"{name} {v:.4g}" for name, v in stored.metrics.items())
+    limits = (f"{n} {f'from {at:g}' if at < 1 else 'never'}" for n, at in stored.thresholds.items())
+    yield "## Neighbours tier"
+    yield (
+        "While Redis is away, the flow's fallback may score an event by the bad share among its "
+        f"{stored.count} nearest labelled events, and not with this model. The rest of this card "
+        "does not describe those scores."
+    )
+    lines = [
+        f"Events: {len(stored.ids):,}, of which {sum(stored.is_bad):,} are bad",
+        "Stored of each: its id, amount and label, and the ranks of its inputs",
+        f"Compared by: {', '.join(item.name for item in stored.inputs)}",
+        f"Held out: {figures}",
+        f"Its own thresholds: {', '.join(limits)}",
+    ]
+    if flow.lending:
+        lines.append("It prices loans, is not monotone, and was not checked for disparate impact")
+    yield bullets(lines)
 
 
 def _lending(lending: Lending) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from riskstream.core.times import DAY
 from riskstream.decisions.checks.seen_values import VALUES_FILE, SeenValues
 from riskstream.drift.reference import SCORE, DriftReference
 from riskstream.inference.neighbours.loading import NO_INPUT
+from riskstream.inference.neighbours.stored import StoredNeighbours
 from riskstream.inference.registry.model import (
     NEIGHBOURS_FILE,
     PASSED_LOSS,
@@ -86,7 +88,7 @@ def register_with_attachments(
     decider = OfflineDecider(project, flow, model)
     files = attachments(flow, decider, prepared.examples, traffic, traffic.columns.get("time"))
     files[VALUES_FILE] = SeenValues.of(flow, events).to_bytes()
-    card = card_writer(flow, decider, prepared.examples)
+    card = card_writer(flow, decider, prepared.examples, files)
     return ModelRegistry(project, flow).register(model, files, as_champion, by, card)
 
 
@@ -101,13 +103,15 @@ def _trained(prepared: PreparedTraining, source: str, inference: "RejectInferenc
 
 
 def card_writer(
-    flow: Flow, decider: OfflineDecider, training_set: TrainingSet
+    flow: Flow, decider: OfflineDecider, training_set: TrainingSet, files: Mapping[str, bytes]
 ) -> Callable[[Manifest], str]:
     """A function that writes the model card, once the version has its number.
 
     The slow part is done now, as that function runs while the journal is locked.
     """
     findings = card_findings(flow, decider.model, decider.policy, training_set)
+    if index := files.get(NEIGHBOURS_FILE):
+        findings = replace(findings, neighbours=StoredNeighbours.from_bytes(index))
     return partial(render_card, flow, findings)
 
 

@@ -32,6 +32,7 @@ class ChampionMonitor:
         self._reference_remarks = reference.remarks
         self._cold = window_dependents(flow)
         self._is_cold = False
+        self._fallback = flow.fallback
         self._uses_windows = any(item.name in self._cold for item in champion.model.manifest.inputs)
 
         settings = replace(flow.drift, warn_only=window_dependents(flow, of_labels=True) - {SCORE})
@@ -47,6 +48,10 @@ class ChampionMonitor:
             self.monitor = monitor(state)
         except InputError:  # Such as a later release's state. Watching afresh beats not watching.
             self.monitor = monitor(None)
+
+    def fits(self, flow: Flow) -> bool:
+        """Whether the flow still has the settings that it was made with."""
+        return (self.settings, self._fallback) == (flow.drift, flow.fallback)
 
     @property
     def is_paused(self) -> bool:
@@ -74,6 +79,8 @@ class ChampionMonitor:
         # A canary's scores would look like drift, so the champion scores those events here.
         scores[~is_own] = scores_of(self.champion, logged.events.take(np.flatnonzero(~is_own)))
         passed = is_own & ~logged.stopped
+        if "neighbours" in self._fallback:  # Its scores bear the model's name, but not its loss.
+            passed &= logged.has_features
         self.monitor.add_decisions(logged.times_us[passed], scores[passed])
         columns, alerts = {**logged.events.columns, SCORE: scores}, []
         edges = [0, *(np.flatnonzero(np.diff(logged.is_complete)) + 1).tolist(), len(logged)]

@@ -286,7 +286,7 @@ class RolloutController:
         if version is None:
             return
         self._decider(version)
-        if not self._monitor or self._monitor.settings != self._flow.drift:
+        if not self._monitor or not self._monitor.fits(self._flow):
             self._monitor = self._new_monitor(version)
             self._problem = None
         if resumed:

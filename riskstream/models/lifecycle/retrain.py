@@ -101,7 +101,7 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
             flow, trained, logged.examples, traffic.events, traffic.times_us, per_hour
         )
         files[VALUES_FILE] = SeenValues.of(flow, traffic.events).to_bytes()
-        card = card_writer(flow, trained, earlier.take(earlier.is_real).examples)
+        card = card_writer(flow, trained, earlier.take(earlier.is_real).examples, files)
         challenger = OfflineDecider(
             project, flow, registry.register(trained.model, files, by=by, card=card)
         )

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from unittest import mock
 
 import msgspec
@@ -12,19 +12,26 @@ import pytest
 
 from riskstream.agents.serving import flow_server
 from riskstream.agents.serving.model_loader import ModelLoader
-from riskstream.audit.archive.store import Archive
+from riskstream.audit.archive.store import Archive, archive_key
+from riskstream.audit.columns import LoggedDecisions
+from riskstream.audit.labels.index import LabelIndex, PendingEvent
+from riskstream.audit.reports.explanation import explain
 from riskstream.audit.reports.replay import Replayer
 from riskstream.cli.doctor.stores import check_models
+from riskstream.core.errors import InputError
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.fields.mapping import map_fields
 from riskstream.core.records import Audit, Source, Timings
 from riskstream.core.runtime.impairments import IMPAIRMENTS
 from riskstream.decisions.pipeline.decider import Stopwatch, claims_of
 from riskstream.decisions.pipeline.render import render, rule_results, table_rows
+from riskstream.drift.reference import load_reference
 from riskstream.feature_store.enricher import Enricher
 from riskstream.inference.neighbours.stored import StoredNeighbours
 from riskstream.inference.registry.model import NEIGHBOURS_FILE
+from riskstream.models.card.text import card_of
 from riskstream.models.lifecycle.attachments import attachments
+from riskstream.models.lifecycle.champion_monitor import ChampionMonitor
 from riskstream.models.training import neighbours
 from riskstream.models.training.training_set import TrainingSet
 from riskstream.web.reviews.service import ReviewService
@@ -249,6 +256,61 @@ def test_an_index_that_tells_nothing_apart_neither_declines_nor_floods_the_queue
     site.registry.register(site.registry.load(1), files, as_champion=True)
     warnings = json.loads(site.run("check", "--json").out)["warnings"]
     assert "stops_nothing" in [own["code"] for own in warnings]
+
+
+def with_index(site, **changes):
+    stored = StoredNeighbours.from_bytes(index_file(site).read_bytes())
+    files = {NEIGHBOURS_FILE: msgspec.structs.replace(stored, **changes).to_bytes()}
+    site.registry.register(site.registry.load(1), files, as_champion=True)
+
+
+def test_a_threshold_above_the_highest_possible_score_is_warned_of(site):
+    with_index(site, trust=0.5, thresholds={"review": 0.2, "decline": 0.4})
+    for threshold, is_warned in ((0.8, True), (0.45, False)):
+        configure(site, OPTED_IN, f"thresholds: {{decline: {threshold}}}")
+        assert ("stops_nothing" in site.run("check", "--json").out) == is_warned
+
+
+def test_an_index_that_never_declines_reviews_for_a_flow_that_only_declines(site):
+    with_index(site, thresholds={"review": 0.3, "decline": 1})
+    configure(site, OPTED_IN, "thresholds: {decline: auto}")
+    audits = in_outage(site, NEW)
+    assert {own.decision.outcome for own in audits if own.decision.score >= 0.3} == {"review"}
+    assert Replayer(site.project).run([audits]).same == len(NEW)
+
+
+def test_its_score_is_not_explained_with_the_model(site):
+    (audit,) = in_outage(site, NEW[:1])
+    with pytest.raises(InputError, match="scored by the nearest labelled events"):
+        explain(site.project, audit, 0.6)
+
+
+def test_the_model_card_describes_it(site):
+    stored = StoredNeighbours.from_bytes(index_file(site).read_bytes())
+    section = card_of(site.registry, site.flow, 1).split("## Neighbours tier")[1].split("##")[0]
+    assert f"Events: {len(stored.ids):,}, of which {sum(stored.is_bad):,} are bad" in section
+    assert f"auc {stored.metrics['auc']:.4g}" in section
+    assert f"decline from {stored.thresholds['decline']:g}" in section
+
+
+def test_its_scores_are_left_out_of_the_champions_loss(site, tmp_path):
+    audits = in_outage(site, [row | {"a": 0, "amount": 5} for row in NEW[:3]])
+    audits[0].decision.tier, audits[0].tier_cause = "local", None
+    champion = site.judge(1)
+    reference = load_reference(site.registry, champion.model)
+    monitor = ChampionMonitor(site.flow, champion, reference, None)
+    monitor.observe(LoggedDecisions.of(site.flow, audits))
+    assert monitor.monitor._loss.state.counts == [1]
+
+    archive = Archive(site.project.archive)
+    rows = [audit_row(msgspec.json.encode(own), 0, n) for n, own in enumerate(audits)]
+    archive.write("audit", rows)
+    (file,) = archive.files("audit")
+    keys = (archive_key(FLOW, own.decision.event_id) for own in audits)
+    pending = [PendingEvent(key, FLOW, file, 0, False, []) for key in keys]
+    with closing(LabelIndex(archive, tmp_path / "index")) as index:
+        scores = [own.score for own in index.read_events(pending, drops_fallback_scores=True)]
+    assert scores == [audits[0].decision.score, None, None]
 
 
 def test_a_loan_goes_to_review_at_most_and_its_reasons_name_nobody(tmp_path):
