@@ -25,7 +25,7 @@ _FLOW = """
     fields: {income: number}
     evidence:
       graph: {links: {device: device, phone: phone, address: address}}
-      documents: {store: uploads, files: files, declared: {name: name, amount: income}, budget: 2s}
+      documents: {store: uploads, files: files, declared: {name: name, amount: income}}
       text: {of: purpose}
 """
 _PURPOSE = (
