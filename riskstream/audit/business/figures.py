@@ -82,4 +82,6 @@ class BusinessReport(Struct, kw_only=True):
     periods: list[Figures]
     rules: list[RuleFigures]
     vintages: list[Vintage]
+    unreadable_records: int
+    """Archived records that are not whole, and so are in no figure."""
     notes: list[str]

@@ -52,6 +52,7 @@ def business_report(
         periods=figures[:-1],
         rules=_rules(flow, decisions) if figures else [],
         vintages=vintages(decisions, project.zone) if figures and flow.lending else [],
+        unreadable_records=decisions.unreadable_records,
         notes=[*decisions.notes, *_cautions(log, flow, decisions)],
     )
 

@@ -51,6 +51,7 @@ class ResolvedDecisions:
     is_stopped: Mask
     as_of_us: float
     """How far events and labels have come, by their own clock."""
+    unreadable_records: int
     notes: list[str]
 
     @property
@@ -119,6 +120,7 @@ def resolve(
         is_let_through=is_let_through,
         is_stopped=is_stopped,
         as_of_us=as_of_us,
+        unreadable_records=count,
         notes=notes,
     )
 

@@ -68,6 +68,8 @@ def get_report(sources: Sources, asked: ReportArguments) -> Answer:
     period = asked.period(project.zone)
     report = business_report(project, flows[0], asked.by or None, period.from_us, period.until_us)
     answer = Answer(period=period, notes=list(report.notes))
+    if report.unreadable_records:
+        answer.gaps.append(Gap(f"{report.unreadable_records:,} unreadable records are left out."))
     check_archive(sources.log(), answer)
     answer.notes.append(
         "Only archived decisions count, by their events' own times. Until a period is_mature, "

@@ -271,6 +271,15 @@ def test_damaged_files_are_gaps_and_the_rest_is_answered(assistant):
     assert "change log could not be read" in gaps(changes)
 
 
+def test_a_report_that_leaves_out_a_record_is_not_complete(assistant):
+    broken = audit(FLOW, "p2", START_US)
+    broken.rules = "not a list"
+    assistant.decide([audit(FLOW, "p1", START_US), broken])
+    report = assistant.ask("get_report", flow=FLOW)
+    assert report["complete"] is False
+    assert "1 unreadable records" in gaps(report)
+
+
 def test_without_the_card_key_a_search_says_so_and_makes_none(assistant):
     own = audit(FLOW, "p1", START_US)
     own.event["card"] = assistant.project.hash_card(CARD)
