@@ -13,6 +13,7 @@ from riskstream.inference.registry.model import BOOSTER_FILE, encode_inputs
 from riskstream.inference.scorer import LocalScorer
 from riskstream.models.training.train import train_trees
 from riskstream.models.training.training_set import TrainingSet
+from riskstream.models.training.trees.kind import fit_trees
 from tests.support.program import riskstream, write_project
 
 
@@ -100,3 +101,13 @@ def test_declined_payments_with_no_label_are_not_learned_as_good(tmp_path):
 def test_recent_chargebacks_are_left_out_until_the_good_payments_beside_them_mature(tmp_path):
     assert trained_on(tmp_path, MATURE + ["2025-04-01,90,1,", "2025-04-01,5,,"] * 9) == (60, 20)
     assert trained_on(tmp_path, MATURE + ["2025-04-01,90,1,", "2025-04-01,5,0,"] * 9) == (78, 29)
+
+
+def test_trees_find_the_edge_of_a_tail_that_holds_one_payment_in_a_thousand(tmp_path):
+    text = "flows: {transactions: {roles: {amount: amount}}}"
+    flow = write_project(tmp_path, text).flow("transactions")
+    amounts = np.arange(40_000.0)
+    events = Events(list(map(str, range(40_000))), {"amount": amounts})
+    trees = fit_trees(flow, 200, TrainingSet.of(flow, events, amounts >= 39_960))
+    below, above = trees.run(np.array([[39_940], [39_970]], np.float32))
+    assert below < 0.1 < 0.7 < above

@@ -4,11 +4,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xgboost
 
 from riskstream.core.project.model import Flow
 from riskstream.core.runtime.telemetry import Advance, progress
-from riskstream.models.training.encoding import encode_dmatrix, monotone_constraints
+from riskstream.models.training.encoding import (
+    EncodedRows,
+    encode,
+    encode_dmatrix,
+    monotone_constraints,
+)
 from riskstream.models.training.kinds import ModelKind, TrainingResult, TrainingRun
 from riskstream.models.training.metrics import monotone_cost
 from riskstream.models.training.splits import folds
@@ -46,9 +52,20 @@ def fit_trees(
 ) -> FittedTrees:
     """Fits `size` trees of the fixed shape that payments flows use."""
     with threads_for(examples), progress("Training trees", size) as advance:
-        inputs, data = encode_dmatrix(flow, examples, synthetic)
+        rows = encode(flow, examples, synthetic)
+        data = _binned(rows)
         booster = xgboost.train(_settings(flow, examples), data, size, callbacks=[_Ticker(advance)])
-    return FittedTrees(inputs, booster, examples.bad_share)
+    return FittedTrees(rows.inputs, booster, examples.bad_share)
+
+
+def _binned(rows: EncodedRows) -> xgboost.QuantileDMatrix:
+    """The rows, in bins that are placed as if bad events were as common as good ones.
+
+    A tree splits only between bins. Among all events, the tail where fraud lies can fit in one.
+    """
+    weights = np.where(rows.is_bad, np.sum(~rows.is_bad), np.sum(rows.is_bad)) / len(rows.is_bad)
+    bins = xgboost.QuantileDMatrix(rows.unleaked, weight=weights)
+    return xgboost.QuantileDMatrix(rows.unleaked, rows.is_bad, weight=rows.weights, ref=bins)
 
 
 def choose_size(flow: Flow, examples: TrainingSet) -> int:
