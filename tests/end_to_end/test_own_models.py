@@ -167,7 +167,7 @@ def test_a_function_is_the_same_live_and_its_failure_is_counted_recorded_and_rep
     client = riskstream.Client(api.url, deployment.key("producer"), timeout=60)
     decisions = [client.decide(FLOW, row) for _, row in test_plugins.EVENTS.iterrows()]
     assert [decision.outcome for decision in decisions] == ["approve", "review", "decline"]
-    assert client.decision(FLOW, 3) == decisions[2]
+    assert client.decision(FLOW, 3) == decisions[2] | {"final_outcome": "decline", "verdicts": []}
     client.label(FLOW, 3, bad=True)
     assert deployment.read("labels", 1)[0]["event_id"] == "3"
 

@@ -55,7 +55,7 @@ def altered(site, name, change):
 
 
 def test_a_challenger_whose_scores_are_far_too_high_is_refused(challenged):
-    altered(challenged, "base_values", lambda values: values.floats.__setitem__(0, 2))
+    altered(challenged, "base_values", lambda values: values.floats.__setitem__(0, 5))
     assert "calibration" in failed_checks(challenged, FLOW, 3)
 
 

@@ -1,5 +1,6 @@
 """Managed lists over HTTP and in the console, decision tables, and decisions saved as tests."""
 
+import csv
 import re
 from contextlib import closing
 from itertools import count
@@ -141,13 +142,20 @@ def test_an_entry_is_added_looked_up_and_removed_in_the_console(api, page):
     expect(page.get_by_label("Look-up")).to_contain_text(re.compile("not in.*removed.*added", re.S))
 
 
+def archived_ids(deployment):
+    if not any(deployment.folder.glob("archive/v1/audit/*/*.parquet")):
+        return []
+    rows = csv.DictReader(deployment.run("audit", "export").out.splitlines())
+    return [row["event_id"] for row in rows]
+
+
 def test_a_decision_is_saved_as_a_test_which_then_guards_its_table(api, page):
     deployment = api.deployment
     odd = {"pan": "5555555555554444", "cents": 6000, "currency": "USD", "age": -1}
     odd |= {"basket": [{"price": 1}, {"price": 2}], "email": "Eve@example.com"}
     first, second = decide(api, **odd), decide(api, **odd)
     assert (first["outcome"], second["outcome"]) == ("review", "decline")
-    deployment.wait(lambda: second["event_id"] in deployment.run("audit", "export").out)
+    deployment.wait(lambda: second["event_id"] in archived_ids(deployment))
     words = "audit", "save-test", "transactions", second["event_id"]
     (printed,) = yaml.safe_load(deployment.run(*words, "--print").out)
     assert (printed["event"]["amount"], printed["outputs"]["queue"]) == (30, "prepaid")
