@@ -306,8 +306,7 @@ class FlowServer:
         inputs = {i.name for own in (champion, canary) if own for i in own.model.manifest.inputs}
         without_redis: AnyDecider | None = None
         neighbours, index_problem = self._neighbours(flow, champion)
-        may_score = not flow.fallback.isdisjoint({"stateless", "neighbours"})
-        if may_score and champion and not inputs & window_dependents(flow):
+        if flow.may_score_without_windows and champion and not inputs & window_dependents(flow):
             without_redis = decider
         elif "stateless" in flow.fallback and champion and champion.stateless:
             without_redis = build(champion.stateless)

@@ -28,6 +28,7 @@ from riskstream.core.lists.index import FixedMembers
 from riskstream.core.lists.typed_list import TypedList, type_named
 from riskstream.core.privacy import hash_card_numbers, mask_long_numbers
 from riskstream.core.project.model import (
+    WINDOWLESS_TIERS,
     Field,
     Flow,
     LoanInputs,
@@ -94,8 +95,8 @@ class _BatchKey(NamedTuple):
     flow: str
     policy: str
     model: str | None
-    part: str | None
-    """The tier, if it is one with a model of its own."""
+    tier: str | None
+    """None unless it is one with a model of its own."""
     is_invalid: bool
     fields: tuple[str, ...]
     has_old_key: bool
@@ -168,7 +169,7 @@ class Replayer:
     def score_reasons(self, audit: Audit) -> list[Reason]:
         """All that raised a recorded application's score materially, the largest first."""
         _, flow, _, _ = self._decider(key := self._batch_key(audit))
-        model, scorer, explainer = self._model(str(key.model), key.part)
+        model, scorer, explainer = self._model(str(key.model), key.tier)
         if isinstance(explainer, NeighbourIndex):
             return [LOAN_REASON]
         columns = _recorded_columns(flow, [audit])
@@ -190,7 +191,7 @@ class Replayer:
             flow=d.flow,
             policy=d.policy,
             model=d.model,
-            part=d.tier if d.tier in ("stateless", "neighbours") else None,
+            tier=d.tier if d.tier in WINDOWLESS_TIERS else None,
             is_invalid=audit.tier_cause == INVALID_EVENT,
             fields=tuple(audit.event),
             has_old_key=has_old_key,
@@ -268,7 +269,7 @@ class Replayer:
         flow = _restored(project, policy, key)
         if not key.model:
             return policy, flow, Decider(project, flow, None), None
-        model, scorer, explainer = self._model(key.model, key.part)
+        model, scorer, explainer = self._model(key.model, key.tier)
         for name in (item.name for item in model.manifest.inputs):
             if name not in flow.variables:
                 raise InputError(f"policy {key.policy} lacks '{name}', an input of {model.name}")

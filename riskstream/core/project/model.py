@@ -51,6 +51,8 @@ STANDARD_FLOWS: dict[str, FlowKind] = {"transactions": "payments", "applications
 Tier = Literal["local", "stateless", "neighbours", "rules"]
 """A way to decide during an outage: the model in process, one without windows, the nearest labelled
 events, or rules alone."""
+WINDOWLESS_TIERS: frozenset[Tier] = frozenset({"stateless", "neighbours"})
+"""The tiers that give a score while Redis is down, each with a model of its own."""
 Delivery = Literal["at_least_once", "exactly_once"]
 
 FieldType = Literal["number", "category", "boolean", "time", "entity", "card"]
@@ -325,6 +327,10 @@ class Flow:
     def is_counted(self) -> bool:
         """Whether its events bear on any window."""
         return bool(self.windows or self.feeds)
+
+    @property
+    def may_score_without_windows(self) -> bool:
+        return not self.fallback.isdisjoint(WINDOWLESS_TIERS)
 
     @cached_property
     def has_deferred_series(self) -> bool:

@@ -9,7 +9,7 @@ from riskstream.core.columns import Column, Mask, is_missing
 from riskstream.core.errors import name_some
 from riskstream.core.expressions.expression import Expression, Kind
 from riskstream.core.project.lineage import window_dependents
-from riskstream.core.project.model import DerivedFeature, Flow, Project, Rule
+from riskstream.core.project.model import WINDOWLESS_TIERS, DerivedFeature, Flow, Project, Rule
 from riskstream.core.project.sections.evidence_sources import data_sources
 from riskstream.core.project.windows import Window
 from riskstream.core.times import now_us
@@ -26,7 +26,7 @@ def missing_value_problems(
     """A code and a text for each way in which missing values defeat the rule."""
     if rule.then == "approve":
         return
-    may_lose_windows = bool(flow.windows and flow.fallback & {"stateless", "neighbours", "rules"})
+    may_lose_windows = bool(flow.windows and flow.fallback & {*WINDOWLESS_TIERS, "rules"})
     truths, run = rule.when.run(MadeUpEvents(flow, rule.when, is_outage=False), EVENTS)
     causes = set(map(run.cause, np.flatnonzero(np.isnan(truths)).tolist()))
     causes -= {cause for cause, _ in run.failures}  # Made-up values need not suit a plugin.
@@ -69,8 +69,7 @@ def _why_no_score(flow: Flow, has_model: bool) -> str | None:
     if not has_model:
         return "there is no model yet"
     windowed = window_dependents(flow)
-    may_score = not flow.fallback.isdisjoint({"stateless", "neighbours"})
-    has_score = may_score and not windowed.issuperset(flow.model_inputs)
+    has_score = flow.may_score_without_windows and not windowed.issuperset(flow.model_inputs)
     is_lost = "score" in windowed and "rules" in flow.fallback and not has_score
     return "there is no score while Redis is down" if is_lost else None
 
