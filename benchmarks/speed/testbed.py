@@ -1,9 +1,10 @@
 """What is made once and then copied: the trained project, its warm state, the second venv."""
 
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from hashlib import sha256
@@ -20,13 +21,25 @@ from benchmarks.speed.plan import BenchmarkPlan
 from riskstream.core.runtime.telemetry import note
 
 _REQUIREMENTS = Path(__file__).with_name("quix-requirements.txt")
+NOT_IN_PEERS = (
+    *("card_max_7d", "peak_over_good", "merchant_good_mean_30d", "merchant_max_7d"),
+    *("amount_over_merchant", "merchant_peak_over_good"),
+)
+"""The default features that the peers do not compute. `benchmarks.speed.defaults` prices them."""
 
 
 class Testbed:
     """Makes the deployments that the parts of the benchmark measure."""
 
-    def __init__(self, plan: BenchmarkPlan, cache: Path, scratch: Path) -> None:
+    def __init__(
+        self,
+        plan: BenchmarkPlan,
+        cache: Path,
+        scratch: Path,
+        left_out: Sequence[str] = NOT_IN_PEERS,
+    ) -> None:
         self.plan = plan
+        self._left_out = left_out
         self._cache = cache
         self._scratch = scratch
 
@@ -50,6 +63,8 @@ class Testbed:
         pq.write_table(events.rows(0, self.plan.history), history)
         run(draft, "init", FLOW, history)
         text = (draft / "riskstream.yaml").read_text()
+        for name in self._left_out:
+            text = re.sub(rf"^      {name}:.*\n(        .*\n)*", "", text, flags=re.MULTILINE)
         if model:
             text = text.replace(f"\n  {FLOW}:\n", f"\n  {FLOW}:\n    model: {model}\n")
         text += "archive: {every: 2s}\n" * self.plan.quick

@@ -50,6 +50,10 @@ _PAYMENT_FEATURES: tuple[_Group, ...] = (
         week_over_good:
           expr: card_mean_7d / card_good_mean_30d
           description: the week's average over the card's known-good average
+        card_max_7d: {by: card, agg: max, of: amount, window: 7d}
+        peak_over_good:
+          expr: card_max_7d / card_good_mean_30d
+          description: the week's largest amount over the card's known-good average
         """,
     ),
     (
@@ -84,6 +88,20 @@ _PAYMENT_FEATURES: tuple[_Group, ...] = (
         merchant_bad_run_age: {by: merchant, agg: bad_run_age, window: 30d, delay: 7d}
         merchant_since_last_bad: {by: merchant, agg: since_last_bad, window: 30d, delay: 7d}
         merchant_since_last_good: {by: merchant, agg: since_last_good, window: 30d, delay: 7d}
+        """,
+    ),
+    (
+        "merchant time amount label",
+        "What the merchant takes. One large fraud there points to the card, not to the merchant.",
+        """
+        merchant_good_mean_30d: {by: merchant, agg: mean, of: amount, window: 30d, only: good}
+        merchant_max_7d: {by: merchant, agg: max, of: amount, window: 7d, delay: 7d}
+        amount_over_merchant:
+          expr: amount / merchant_good_mean_30d
+          description: the amount over the merchant's known-good average
+        merchant_peak_over_good:
+          expr: merchant_max_7d / merchant_good_mean_30d
+          description: the merchant's largest amount a week ago over its known-good average
         """,
     ),
     (

@@ -28,6 +28,9 @@ _DESCRIBED_BY_INIT = {
     "the amount over the card's known-good average",
     "standard deviations above the card's known-good average",
     "the week's average over the card's known-good average",
+    "the week's largest amount over the card's known-good average",
+    "the amount over the merchant's known-good average",
+    "the merchant's largest amount a week ago over its known-good average",
     "the hour of the day",
     "it being the weekend",
 }
@@ -194,7 +197,7 @@ class SentenceWriter:
 
     def _of_ratio(self, above: str, below: str) -> Sentence | None:
         mean = self._window(below, "mean")
-        recent = self._window(above, "mean")
+        recent = self._window(above, "mean") or self._window(above, "max")
         if not mean or mean.series.of != (recent.series.of if recent else above):
             return None
         subject = self._subject(above)
@@ -207,6 +210,8 @@ class SentenceWriter:
     def _subject(self, name: str) -> str:
         if mean := self._window(name, "mean"):
             return f"The average {_entity(str(mean.series.of))} {_period(mean)}"
+        if highest := self._window(name, "max"):
+            return f"The highest {_entity(str(highest.series.of))} {_period(highest)}"
         return f"The {_entity(name)}"
 
     def _events(self, window: Window) -> str:

@@ -48,6 +48,16 @@ def text_of(tmp_path_factory):
         ),
         ("amount_over_mean", 4.7123, 0.6, "The amount is 4.7 times this card's usual"),
         ("amount_over_mean", 0.0412, 0.6, "The amount is only 0.041 times this card's usual"),
+        (
+            *("peak_over_good", 6, 2),
+            "The highest amount in the last 7 days is 6 times the usual of this card's confirmed "
+            "good payments",
+        ),
+        (
+            *("merchant_peak_over_good", 6, 2),
+            "The highest amount between 7 and 14 days ago is 6 times the usual of this "
+            "merchant's confirmed good payments",
+        ),
         ("amount", 1299.5, 25, "The amount is 1,299.50 EUR, higher than usual"),
         ("card_since_last", 41.7, 3e4, "The previous payment on this card was only 41 seconds ago"),
         ("card_since_last", None, 3e4, "No earlier payment on this card in the last 30 days"),
