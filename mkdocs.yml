@@ -74,6 +74,7 @@ nav:
           - guides/backtests.md
           - guides/drift.md
           - guides/retraining.md
+          - guides/early-labels.md
           - guides/networks.md
           - guides/hardening.md
       - Lending:

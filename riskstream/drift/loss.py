@@ -4,6 +4,10 @@ Labels are weeks late and mostly only the bad ones come. So each event that goes
 counted as good, in the block of its own time, and a bad label later adds the rest of its loss. A
 block whose labels are still to come understates the loss, so a rise is real as soon as it shows,
 while a fall counts only in blocks that are old enough.
+
+Where the labels' delays are known, a young block counts only for the share of its labels that
+should have come, which shows a rise days sooner. An episode still needs a rise without that
+allowance, so labels that begin to come faster open none.
 """
 
 import math
@@ -14,6 +18,7 @@ import numpy as np
 from msgspec import Struct
 
 from riskstream.core.columns import Numbers, log_losses
+from riskstream.core.readers.label_delays import LabelDelays
 from riskstream.core.records import Movement
 from riskstream.core.times import MINUTE
 from riskstream.core.watermark import RECENT_EVENTS, watermark_us
@@ -23,7 +28,7 @@ from riskstream.drift.episodes import DriftEvidence
 LOSS = "loss"
 WARNING_RATIO, CRITICAL_RATIO = 1.25, 1.4
 _CALM_RATIO, _STILL_CRITICAL_RATIO = 1.1, 1.3
-_MISS = 4.0
+MISS = 4.0
 """Losses are kept in this unit: about what a bad event costs that the model saw no sign of."""
 _MOST_BLOCKS = 4096
 _OVERFULL = 4
@@ -36,6 +41,8 @@ _SURE, _LIKELY = 3.0, 2.0
 _LEAST_LOSS = 1e-5
 _STRETCH_LOSS = (40, 200)
 """A stretch that is to show recovery is long enough for this much loss at the baseline."""
+_LEAST_SHARE = 0.25
+"""A block counts for this much however young it is, as small shares are not known well."""
 _DELAYS_US = MINUTE * 1.2 ** np.arange(80)
 
 
@@ -74,9 +81,17 @@ class _LossBlocks(NamedTuple):
     """By block: its start, events, loss and bad events, by the labels so far."""
 
     starts_us: Numbers
+    events: Numbers
     counts: Numbers
+    """The events, times the share of their labels that should have come."""
     losses: Numbers
     bad: Numbers
+
+    def merged(self, shares: Numbers) -> "_LossBlocks":
+        """Joins young blocks, which count for these shares, into ones that count in full."""
+        firsts = np.flatnonzero(np.diff(np.floor(shares.cumsum() - shares), prepend=-1))
+        sums = (np.add.reduceat(column, firsts) for column in self[1:])
+        return _LossBlocks(self.starts_us[firsts], *sums)
 
 
 class _LossSpan(NamedTuple):
@@ -88,6 +103,8 @@ class _LossSpan(NamedTuple):
     """The standard error, from the span's own blocks, so a few large bursts make it large too."""
     events: int
     end: int
+    least_loss: float
+    """Per event, if no further label were to come."""
 
     def is_above(self, loss: float, errors: float) -> bool:
         return self.loss - errors * self.error > loss
@@ -96,8 +113,11 @@ class _LossSpan(NamedTuple):
 class LossDetector:
     """Finds a rise in the loss with ADWIN, confirms its size, and follows it until it ends."""
 
-    def __init__(self, reference_loss: float | None, state: LossState) -> None:
-        self._reference = reference_loss and reference_loss / _MISS
+    def __init__(
+        self, reference_loss: float | None, state: LossState, delays: LabelDelays | None = None
+    ) -> None:
+        self._delays = delays
+        self._reference = reference_loss and reference_loss / MISS
         self.state = state
         self._checked: tuple[int, Numbers, Numbers] | None = None
         self.evidence: DriftEvidence | None = None
@@ -116,7 +136,7 @@ class LossDetector:
         times_us = np.minimum(times_us, self._watermark_with(times_us))
         order = np.argsort(times_us, kind="stable")
         times_us = times_us[order]
-        losses = log_losses(scores[order], False) / _MISS
+        losses = log_losses(scores[order], False) / MISS
         at = int(times_us.searchsorted(state.latest_us, "right"))
         if at:  # These are late, and join the blocks of their own times.
             state.starts_us[0] = min(state.starts_us[0], float(times_us[0]))
@@ -204,8 +224,11 @@ class LossDetector:
         watched = (times_us >= starts_us[0]) & (times_us <= state.latest_us)
         places = starts_us.searchsorted(times_us[watched], "right") - 1
         bad = np.bincount(places, minlength=len(starts_us))
-        rest = (log_losses(scores[watched], True) - log_losses(scores[watched], False)) / _MISS
-        losses: Numbers = np.add(state.good_losses, np.bincount(places, rest, len(starts_us)))
+        rest = (log_losses(scores[watched], True) - log_losses(scores[watched], False)) / MISS
+        shares = np.ones(len(starts_us))
+        if self._delays and self._delays.days:
+            shares = np.maximum(self._delays.share(state.latest_us - starts_us), _LEAST_SHARE)
+        losses = shares * state.good_losses + np.bincount(places, rest, len(starts_us))
         if (new := np.maximum(bad - state.bad, 0)).any():
             ages = _DELAYS_US[:-1].searchsorted(state.latest_us - starts_us)
             delays = np.bincount(ages, new, len(_DELAYS_US)) + (state.delays or 0)
@@ -213,8 +236,9 @@ class LossDetector:
             state.labelled_us = state.latest_us
         state.bad = bad.tolist()
         current = slice(starts_us.searchsorted(state.settled_us), None)
-        counts = np.array(state.counts[current], float)
-        return _LossBlocks(starts_us[current], counts, losses[current], bad[current].astype(float))
+        events = np.array(state.counts, float)
+        columns = starts_us, events, shares * events, losses, bad.astype(float)
+        return _LossBlocks(*(column[current] for column in columns)).merged(shares[current])
 
     def _find_rise(self, blocks: _LossBlocks) -> LossRise | None:
         if blocks.bad.sum() < _LEAST_BAD:
@@ -249,7 +273,7 @@ class LossDetector:
         excess = (blocks.losses - middle * blocks.counts)[: span.end]
         rise = self._rise_from(span.end - 1 - int(excess[::-1].cumsum().argmax()), blocks)
         span = self._span(rise, blocks)
-        is_large = span and span.loss >= WARNING_RATIO * rise.baseline
+        is_large = span and span.least_loss >= WARNING_RATIO * rise.baseline
         return rise if span and is_large and span.is_above(rise.baseline, _SURE) else None
 
     def _rise_from(self, onset: int, blocks: _LossBlocks) -> LossRise:
@@ -280,12 +304,14 @@ class LossDetector:
             is_sure = span.is_above(WARNING_RATIO * rise.baseline, _LIKELY)
             rise.is_critical = ratio >= CRITICAL_RATIO and is_sure
         threshold = CRITICAL_RATIO if rise.is_critical else WARNING_RATIO
-        before, after = rise.baseline * _MISS, span.loss * _MISS
+        before, after = rise.baseline * MISS, span.loss * MISS
         movement = Movement(LOSS, "adwin", ratio, threshold, before, after, span.events)
         phrase = (
             f"its loss on events that went through rose {ratio:.1f}-fold, "
             f"from {before:.2g} to {after:.2g}, by the labels so far"
         )
+        if span.least_loss < span.loss:
+            phrase += " and their usual delay"
         self.state.rise = rise
         self.evidence = DriftEvidence(movement, phrase, rise.onset_us)
 
@@ -319,9 +345,10 @@ class LossDetector:
         strength = (losses - rise.baseline * counts).cumsum() / np.sqrt(counts.cumsum())
         size = int(np.argmax(np.where(telling, strength, -np.inf))) + 1
         trimmed = np.minimum(losses[:size], np.sort(losses[:size])[-1 - _BURSTS])
-        events = int(counts[:size].sum())
-        error = float(trimmed.std()) * math.sqrt(size) / events
-        return _LossSpan(float(trimmed.sum()) / events, error, events, start + size)
+        total, counted = float(trimmed.sum()), float(counts[:size].sum())
+        events = int(blocks.events[start : start + size].sum())
+        error = float(trimmed.std()) * math.sqrt(size) / counted
+        return _LossSpan(total / counted, error, events, start + size, total / events)
 
 
 def _usable(times_us: Numbers, scores: Numbers) -> tuple[Numbers, Numbers]:

@@ -14,10 +14,12 @@ from riskstream.core.codec import pack, unpack
 from riskstream.core.columns import Columns, Mask, Numbers
 from riskstream.core.errors import InputError
 from riskstream.core.project.sections.drift import DriftSettings
+from riskstream.core.readers.label_delays import LabelDelays
 from riskstream.core.records import DriftAlert, DriftKind, Severity
 from riskstream.core.times import MINUTE
 from riskstream.core.watermark import watermark_us
 from riskstream.drift.episodes import DriftEvidence, Episode, EpisodeTracker, StreamPosition
+from riskstream.drift.estimates import BadPayments, WeekEstimate, estimate_weeks
 from riskstream.drift.histograms import InputHistogram
 from riskstream.drift.loss import LOSS, LossDetector, LossState
 from riskstream.drift.reference import SCORE, DriftReference
@@ -62,6 +64,7 @@ class DriftMonitor:
         model: str | None = None,
         sources: Mapping[str, frozenset[str]] = MappingProxyType({}),
         state: bytes | None = None,
+        delays: LabelDelays | None = None,
     ) -> None:
         """`sources` gives the raw fields behind each computed column. All other columns are raw."""
         if not {item.name for item in reference.inputs} - settings.ignore:
@@ -76,7 +79,9 @@ class DriftMonitor:
         self._episodes = EpisodeTracker(flow, model)
         volume_baseline = None if VOLUME in settings.ignore else reference.volume_baseline
         self._volume = VolumeDetector(volume_baseline, VolumeState()) if volume_baseline else None
-        self._loss = LossDetector(reference.loss, LossState())
+        self._loss = LossDetector(reference.loss, LossState(), delays)
+        self._reference_loss = reference.loss
+        self._delays = delays
         self._last_causes: tuple[object, Causes] | None = None
         self.remarks = list(self._traffic.remarks)
         if reference.events_a_month is not None and reference.volume_baseline is None:
@@ -156,6 +161,12 @@ class DriftMonitor:
             alerts.append(self._report("performance", rise.is_critical, [evidence], at))
         self._episodes.set_critical("performance", rise.is_critical, at)
         return alerts
+
+    def estimates(self, bad: BadPayments) -> list[WeekEstimate]:
+        """Returns how the latest weeks should end, once their labels are in."""
+        if not self._delays or LOSS in self._settings.ignore:
+            return []
+        return estimate_weeks(self._loss.state, self._delays, self._reference_loss, bad)
 
     def idle(self, now_us: float) -> list[DriftAlert]:
         """Checks for a stop in traffic, given that no event has come until this event time."""

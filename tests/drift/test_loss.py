@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
+from scipy.stats import lognorm
 
+from riskstream.core.readers.label_delays import SHARES, LabelDelays
 from riskstream.core.times import DAY, HOUR, SECOND
 from riskstream.core.watermark import QUORUM
+from riskstream.drift.estimates import BadPayments
 from riskstream.drift.loss import LossDetector, LossState
 from tests.drift.traffic import monitor, story
+
+DELAYS = LabelDelays(13 * DAY, lognorm(0.6, scale=6).ppf(SHARES).tolist())
 
 
 def frauds(random, per_day, sizes, first, last):
@@ -57,10 +62,76 @@ def test_new_missed_fraud_is_critical_in_about_two_weeks_and_dated(onset):
     assert np.median(delays) <= 14
 
 
+def test_known_delays_show_a_young_rise_at_its_true_size():
+    def share_shown(seed, delays):
+        payments = Payments(seed, 30, (12, (1, 1), 4, 30))
+        alert = payments.watch(monitor(delays=delays), 0, 30)[0][1]
+        assert ("their usual delay" in alert.summary) == bool(delays)
+        missed = -np.log(payments.bad_scores[payments.bad_us > 4 * DAY]).sum() / (26 * 1800)
+        return alert.features[0].after / (missed + payments.scores.mean())
+
+    without, known = (np.mean([share_shown(n, own) for n in range(5)]) for own in (None, DELAYS))
+    assert without < 0.75
+    assert known == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("faster", [1, 3])
+def test_labels_that_come_sooner_than_they_did_are_no_rise(faster):
+    busy = Payments(2, 40, usual=((25, (1, 1)),))
+    busy.known_us = busy.bad_us + (busy.known_us - busy.bad_us) / faster
+    detector = LossDetector(None, LossState(), DELAYS)
+    for day in range(1, 41):
+        rows = slice(*busy.times_us.searchsorted([(day - 1) * DAY, day * DAY]))
+        detector.add(busy.times_us[rows], busy.scores[rows])
+        known = busy.known_us <= day * DAY
+        detector.check(busy.bad_us[known], busy.bad_scores[known])
+        assert detector.state.rise is None
+
+
+def weeks_of(payments, day, delays=DELAYS, approved=True):
+    watcher = monitor(delays=delays)
+    payments.watch(watcher, 0, day, step=day // 2)
+    known = payments.known_us <= day * DAY
+    bad = payments.bad_us[known], payments.bad_scores[known], np.full(known.sum(), approved)
+    return watcher.estimates(BadPayments(*bad))
+
+
+def test_the_latest_weeks_range_holds_what_its_labels_come_to():
+    ratios, held = [], 0
+    for seed in range(20):
+        payments = Payments(seed, 16, (12, (2, 8), 0, 16))
+        week = weeks_of(payments, 16)[0]
+        final = (payments.bad_us > 9 * DAY).sum()
+        assert week.labels_in == pytest.approx(0.22, abs=0.04)
+        ratios.append(week.forecast.bad / final)
+        held += week.forecast.low <= final <= week.forecast.high
+    assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+    assert held >= 17
+
+
+def test_with_no_delays_known_only_mature_weeks_are_told():
+    weeks = weeks_of(Payments(0, 28), 28, LabelDelays(14 * DAY))
+    assert [week.forecast is None for week in weeks] == [True, True, False, False]
+    assert weeks[-1].forecast.low == weeks[-1].forecast.high == weeks[-1].bad > 0
+
+
+def test_a_feed_that_has_stopped_is_not_taken_for_a_lack_of_fraud():
+    payments = Payments(0, 28)
+    payments.known_us[payments.known_us > 14 * DAY] = np.inf
+    assert [week.forecast is None for week in weeks_of(payments, 28)] == [True, True, False, False]
+
+
+def test_a_reviewed_payments_label_is_not_scaled_up_as_it_may_be_a_verdict():
+    payments = Payments(0, 16, (12, (2, 8), 0, 16))
+    approved, reviewed = (weeks_of(payments, 16, approved=own)[0] for own in (True, False))
+    assert reviewed.bad == 0
+    assert reviewed.forecast.loss_ratio < approved.forecast.loss_ratio / 2
+
+
 @pytest.mark.parametrize("bursts", [(2, 8), (5, 50)])
 def test_a_stationary_year_with_bursts_raises_nothing(bursts):
     year = Payments(1, 365, usual=((2.5, (1, 1)), (2, bursts)))
-    assert year.watch(monitor(), 0, 365, step=5) == []
+    assert year.watch(monitor(delays=DELAYS), 0, 365, step=5) == []
 
 
 def test_an_episode_resolves_only_when_mature_blocks_are_back_to_normal():

@@ -74,7 +74,7 @@ def reference():
     return build(past(), loss=0.0106)
 
 
-def monitor(state=None, of=None, **settings):
+def monitor(state=None, of=None, delays=None, **settings):
     return DriftMonitor(
         of or reference(),
         DriftSettings(**settings),
@@ -82,6 +82,7 @@ def monitor(state=None, of=None, **settings):
         model="transactions/1",
         sources=SOURCES,
         state=state,
+        delays=delays,
     )
 
 

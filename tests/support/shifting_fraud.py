@@ -146,14 +146,19 @@ class Site:
         ]
 
     def live_through(self, rows, version=1):
-        """Archives the decisions, and a chargeback for each fraud that went through."""
+        """Archives the decisions, and a chargeback for each fraud that went through.
+
+        It takes a day, or comes at the row's `known` time if that is before the last payment.
+        """
         audits = self.decide(rows, version)
         archive = Archive(self.project.archive)
         archive.write("audit", [audit_row(msgspec.json.encode(a), 0, 0) for a in audits])
         labels = [
-            label_row(LabelReport(FLOW, row["id"], True, row["at"] * 1e6 + DAY, None, None))
+            label_row(LabelReport(FLOW, row["id"], True, known_s * 1e6, row.get("kind"), None))
             for row, audit in zip(rows, audits, strict=True)
             if row["fraud"] and audit.decision.outcome != "decline"
+            if row.get("known", 0) <= rows[-1]["at"]
+            for known_s in [row.get("known", row["at"] + 86_400)]
         ]
         if labels:
             archive.write("labels", labels)

@@ -18,7 +18,7 @@ if (
 ):  # It brings Redis's client, which would slow every command that reads the archive.
     from riskstream.decisions.pipeline.output import Output
 
-LABEL_SOURCE = "review"
+LABEL_SOURCE, LABEL_KIND = "review", "verdict"
 
 
 def case_id(flow: str, event_id: str) -> str:
@@ -112,6 +112,6 @@ def label_for(
         event_id=decision.event_id,
         bad=is_bad,
         time=format_time(event_us + waited_us),
-        kind="verdict",
+        kind=LABEL_KIND,
         source=LABEL_SOURCE,
     )

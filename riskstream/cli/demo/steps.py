@@ -62,7 +62,7 @@ def run_demo(
         scenario = simulate(folder, seed, _SHIFTED_DAYS, _PRICE_FACTOR, list(STANDARD_FLOWS))
 
         note("3/6 Writing the project file, training a model for each flow, warming the windows")
-        set_up(folder, redis, list(STANDARD_FLOWS), "retraining: {cooldown: 14d}")
+        set_up(folder, redis, list(STANDARD_FLOWS))
         takeover.add_takeover(folder, seed)
         project = load_project(folder)
 

@@ -178,7 +178,7 @@ def _flow_lines(name: str, kind: FlowKind, guess: FlowGuess) -> list[str]:
         "",
         "# Lasting drift retrains the model. A challenger waits in shadow until you promote it.",
         "# drift: {false_alerts_a_month: 1}",
-        "# retraining: {after: 1d, cooldown: 7d}",
+        "# retraining: {after: 1d, every: off}",
         "# rollout: {promotion: automatic}",
     ]
     on_missing = "review" if kind == "credit" else "approve"

@@ -11,6 +11,7 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.records import Check, ModelEvent
 from riskstream.core.runtime.telemetry import printable, warn
 from riskstream.core.times import SECOND, now_us, parse_moment
+from riskstream.drift.estimates import WeekEstimate
 from riskstream.inference.registry.model import Manifest
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
@@ -197,7 +198,22 @@ def print_overview(found: ModelsOverview) -> None:
         if status:
             for line in [*(f"{a.severity}: {a.summary}" for a in status.alerts), *status.remarks]:
                 _say(f"  {line}")
+            _print_estimate(status.estimates)
             _print_trial(status.challenger)
+
+
+def _print_estimate(weeks: list[WeekEstimate]) -> None:
+    """Prints the latest week that has enough labels for a forecast."""
+    for week in weeks:
+        if final := week.forecast:
+            ratio = final.loss_ratio
+            loss = f"; the loss is {ratio:.1f} times training's" if ratio else ""
+            _say(
+                f"  {_minute(week.start)} to {_minute(week.end)}: {week.bad:,} approved payments "
+                f"are known to be bad. With {week.labels_in:.0%} of chargebacks in, expect "
+                f"{final.bad:,} ({final.low:,} to {final.high:,}){loss}."
+            )
+            return
 
 
 def print_details(found: VersionDetails) -> None:

@@ -102,6 +102,8 @@ class TrainingInfo(Struct):
     """Reasons to distrust it."""
     origin: str | None = None
     """Where it was imported from. The events are then only those that it was measured on."""
+    label_delays: list[float] = []
+    """The days within which 5%, 10% and so on to 95% of bad labels came. Empty if not known."""
 
 
 class StatelessInfo(Struct):

@@ -24,6 +24,7 @@ from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.graph.stages import can_learn, end_us, labels_before
 from riskstream.models.lifecycle import gate
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
+from riskstream.models.lifecycle.quality import QualityGain, quality_check, quality_gains
 from riskstream.models.offline.history import with_features
 from riskstream.models.offline.models import training_set_of
 from riskstream.models.training.training_set import TrainingSet
@@ -76,7 +77,7 @@ class GraphGate:
         later = np.flatnonzero(self.history.times_us >= from_us)
         before, after = self._scores([old, new], from_us)
         return [
-            gate.quality_check(self.flow, held_out, before[rows], after[rows], rival),
+            quality_check(self.flow, held_out, before[rows], after[rows], rival),
             gate.calibration_check(held_out, after[rows]),
             *self._champion_checks(later, before, after),
         ]
@@ -124,7 +125,7 @@ class GraphGate:
         old, new = champion.scores(old_set.events), champion.scores(held_out.events)
         current, rate = (float(champion.declines(own).mean()) for own in (old_traffic, traffic))
         checks = [
-            _no_worse(gate.quality_gain(flow, held_out, old, new)),
+            _no_worse(quality_gains(flow, held_out, old, new)[0]),
             _unless_as_before(*(gate.calibration_check(held_out, own) for own in (old, new))),
             gate.decline_rate_check(project, flow, champion.model, current, rate),
         ]
@@ -132,13 +133,14 @@ class GraphGate:
         return [Check(f"champion_{c.name}", c.passed, f"{lead}, {c.text}") for c in checks]
 
 
-def _no_worse(gain: gate.QualityGain) -> Check:
-    """Fails if the champion is worse in 95% of bootstrap samples."""
+def _no_worse(gain: QualityGain) -> Check:
+    """Fails if the champion is worse, with 95% confidence."""
+    most = gain.bound(0.95)
     text = (
         f"its {gain.measure} is {gain.after:.3f} against {gain.before:.3f} with the old one, and "
-        f"the gain's 95% upper bound is {gain.most:+.3f}"
+        f"the gain's 95% upper bound is {most:+.3f}"
     )
-    return Check("quality", gain.most >= 0, text)
+    return Check("quality", most >= 0, text)
 
 
 def _unless_as_before(old: Check, new: Check) -> Check:

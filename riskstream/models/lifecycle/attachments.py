@@ -13,6 +13,7 @@ from riskstream.core.errors import InputError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.history import LabelledHistory
+from riskstream.core.readers.label_delays import measure_delays
 from riskstream.core.readers.labels import BAD
 from riskstream.core.runtime.telemetry import note, warn
 from riskstream.core.times import DAY
@@ -81,7 +82,7 @@ def register_with_attachments(
     """Registers a model that was trained or measured on these rows of a history."""
     flow = prepared.flow
     events = history.events.take(rows)
-    model = model.with_training(label_days=_label_days(history))
+    model = _with_label_delays(flow, history, model)
     # Live, this model's declines will be in the windows that the drift monitor compares.
     decided = with_own_declines(project, flow, history, model)
     traffic = decided.events.take(_warm_rows(flow, history, rows))
@@ -160,10 +161,14 @@ def _neighbours(flow: Flow, model: Model, training_set: TrainingSet) -> dict[str
     return {NEIGHBOURS_FILE: stored.to_bytes()}
 
 
-def _label_days(history: LabelledHistory) -> int:
-    """The days within which 90% of the bad labels became known."""
+def _with_label_delays(flow: Flow, history: LabelledHistory, model: Model) -> Model:
+    """The model, with a record of how long the history's bad labels took to become known."""
     bad = history.versions.take(np.flatnonzero(history.versions.state == BAD))
-    return math.ceil(np.quantile(bad.known_us - history.times_us[bad.event], 0.9) / DAY)
+    times_us = history.times_us[bad.event]
+    days = math.ceil(np.quantile(bad.known_us - times_us, 0.9) / DAY)
+    is_mature = times_us + days * DAY <= history.end_us  # Of the rest, only the quick are known.
+    delays = measure_delays(flow.labelling, times_us[is_mature], bad.known_us[is_mature])
+    return model.with_training(label_days=days, label_delays=delays)
 
 
 def _warm_rows(flow: Flow, history: LabelledHistory, rows: Integers) -> Integers:

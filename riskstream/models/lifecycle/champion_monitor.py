@@ -12,10 +12,17 @@ from riskstream.core.errors import InputError
 from riskstream.core.project.lineage import field_sources, window_dependents
 from riskstream.core.project.model import Flow
 from riskstream.core.records import DriftAlert
+from riskstream.drift.estimates import BadPayments, WeekEstimate
 from riskstream.drift.monitor import DriftMonitor
 from riskstream.drift.reference import SCORE, DriftReference
+from riskstream.models.lifecycle.early_labels import known_delays
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.opinions import scores_of
+
+_NO_DELAYS = (
+    "How long chargebacks take is not known, so young payments have no estimate and retraining "
+    "waits for labels to mature. The next model learns it from 100 bad labels that have a time."
+)
 
 
 class ChampionMonitor:
@@ -29,19 +36,28 @@ class ChampionMonitor:
     ) -> None:
         self.champion, self.settings = champion, flow.drift
         self.trained_decline_rate = reference.decline_rate
-        self._reference_remarks = reference.remarks
+        self._reference_remarks = list(reference.remarks)
         self._cold = window_dependents(flow)
         self._is_cold = False
         self._fallback = flow.fallback
+        self._labelling = flow.labelling
+        self.estimates: list[WeekEstimate] = []
+        delays = known_delays(flow, champion.model.manifest) if flow.kind == "payments" else None
         self._uses_windows = any(item.name in self._cold for item in champion.model.manifest.inputs)
+        if delays and not delays.days:
+            self._reference_remarks.append(_NO_DELAYS)
 
         settings = replace(flow.drift, warn_only=window_dependents(flow, of_labels=True) - {SCORE})
 
         def monitor(state: bytes | None) -> DriftMonitor:
-            sources = field_sources(flow)
-            model = champion.model.name
             return DriftMonitor(
-                reference, settings, flow=flow.name, model=model, sources=sources, state=state
+                reference,
+                settings,
+                flow=flow.name,
+                model=champion.model.name,
+                sources=field_sources(flow),
+                state=state,
+                delays=delays,
             )
 
         try:
@@ -51,7 +67,8 @@ class ChampionMonitor:
 
     def fits(self, flow: Flow) -> bool:
         """Whether the flow still has the settings that it was made with."""
-        return (self.settings, self._fallback) == (flow.drift, flow.fallback)
+        own = self.settings, self._fallback, self._labelling
+        return own == (flow.drift, flow.fallback, flow.labelling)
 
     @property
     def is_paused(self) -> bool:
@@ -99,4 +116,8 @@ class ChampionMonitor:
         name = self.champion.model.name
         own = [event for event in bad if event.model == name and event.went_through]
         times_us = np.array([event.time_us for event in own], np.float64)
-        return self.monitor.check_loss(times_us, np.array([e.score for e in own], np.float64))
+        scores = np.array([event.score for event in own], np.float64)
+        alerts = self.monitor.check_loss(times_us, scores)
+        was_approved = np.array([event.outcome == "approve" for event in own], bool)
+        self.estimates = self.monitor.estimates(BadPayments(times_us, scores, was_approved))
+        return alerts

@@ -210,6 +210,7 @@ class RolloutController:
             is_paused=bool(champion_monitor and champion_monitor.is_paused),
             has_too_few_events=not self._has_enough_events,
             spreads=champion_monitor.monitor.histograms() if champion_monitor else [],
+            estimates=champion_monitor.estimates if champion_monitor else [],
         )
 
     @property

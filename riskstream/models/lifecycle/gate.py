@@ -5,8 +5,6 @@ check's text, with its figures, goes into the journal, and `riskstream models sh
 """
 
 import asyncio
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +27,8 @@ from riskstream.models.lifecycle.offline_decider import (
     decline_bounds,
     decline_ceiling,
 )
-from riskstream.models.training.metrics import ScoreCurve, resampled_curves, summarise
+from riskstream.models.lifecycle.quality import quality_check
+from riskstream.models.training.metrics import summarise
 from riskstream.models.training.training_set import TrainingSet
 
 MIN_HELD_OUT = 10
@@ -65,51 +64,18 @@ def failures(checks: list[Check]) -> str:
     return "; ".join(check.text for check in checks if not check.passed)
 
 
-class QualityGain(NamedTuple):
-    """A measure of two sets of scores, and the 95% bounds of the second's gain, each one-sided."""
-
-    measure: str
-    before: float
-    after: float
-    least: float
-    most: float
-
-
-def quality_gain(flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers) -> QualityGain:
-    """Compares scores on the same bootstrap samples of customers."""
-    measure: Callable[[ScoreCurve], float] = (
-        ScoreCurve.auc if flow.kind == "credit" else ScoreCurve.average_precision
-    )
-    is_bad, weights = held_out.is_bad, held_out.weights
-    before, after = (measure(ScoreCurve.of(scores, is_bad, weights)) for scores in (old, new))
-    pairs = (resampled_curves(s, is_bad, held_out.customers, weights) for s in (old, new))
-    gains = [measure(b) - measure(a) for a, b in zip(*pairs, strict=True)]
-    least, most = np.percentile(gains, (5, 95)).tolist()
-    name = "AUC" if flow.kind == "credit" else "average precision"
-    return QualityGain(name, before, after, least, most)
-
-
-def quality_check(
-    flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers, rival: str = "the champion"
-) -> Check:
-    """Passes if the challenger beats its rival in 95% of bootstrap samples of customers."""
-    gain = quality_gain(flow, held_out, old, new)
-    text = (
-        f"{gain.measure} is {gain.after:.3f} against {rival}'s {gain.before:.3f} on "
-        f"{len(held_out):,} later events, and the gain's 95% lower bound is {gain.least:+.3f}"
-    )
-    return Check("quality", gain.least > 0, text)
-
-
 def calibration_check(held_out: TrainingSet, scores: Numbers) -> Check:
     """Passes if the calibration error is at most 0.1, and at most half the bad rate.
 
-    That is the expected or the observed rate, whichever is larger.
+    That is the expected or the observed rate, whichever is larger. The error may be over that by
+    the standard error of the observed rate, which among a few bad customers is large.
     """
     error = summarise(scores, held_out.is_bad, held_out.weights)["calibration_error"]
     expected = float(np.average(scores, weights=held_out.weights))
     found = held_out.bad_share
-    limit = min(max(expected, found) / 2, 0.1)
+    misses = np.bincount(held_out.customers, held_out.weights * (held_out.is_bad - scores))
+    noise = float(np.linalg.norm(misses) / held_out.weights.sum())
+    limit = min(max(expected, found) / 2 + noise, 0.1)
     text = (
         f"it expects {expected:.2%} bad events where {found:.2%} were, and its calibration error "
         f"is {error:.4f} where {limit:.4f} is allowed"

@@ -17,13 +17,10 @@ from riskstream.inference.registry.model import Manifest, Model
 from riskstream.inference.registry.rollout import RolloutChange, RolloutState
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.attachments import attachments, card_writer
+from riskstream.models.lifecycle.early_labels import usable_delays
 from riskstream.models.lifecycle.gate import failures, run_gate
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
-from riskstream.models.lifecycle.training_data import (
-    LoggedTrainingData,
-    TrainingDataLoader,
-    maturity_us,
-)
+from riskstream.models.lifecycle.training_data import LoggedTrainingData, TrainingDataLoader
 from riskstream.models.screening.preparation import without_inputs
 from riskstream.models.training.training_set import TrainingSet
 
@@ -45,9 +42,10 @@ def onset_us(rollout: RolloutState, champion: Manifest) -> float:
 def waiting_summary(flow: Flow, champion: Manifest, bad: int, since_us: float) -> str:
     """The journal's sentence for a retraining that has too few labels."""
     since = f" since {format_time(since_us)[:16]}Z" if np.isfinite(since_us) else ""
-    age_us = maturity_us(flow, champion)
+    delays = usable_delays(flow, champion)
     owner = flow.partition_field or "event"
-    age = f" that are {format_duration(age_us)} old" if age_us else ""
+    must_mature = delays.maturity_us and not delays.days
+    age = f" that are {format_duration(delays.maturity_us)} old" if must_mature else ""
     return (
         f"Waiting for labels: the events{since}{age} show {bad:,} bad {owner}s. Retraining needs "
         f"{flow.retraining.min_bad:,}, and {_MIN_RECENT} in the latest quarter."
@@ -82,8 +80,7 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         seen_us = moment_us(model.manifest.training.last_event)
         recent_from_us = since_us if np.isfinite(since_us) else seen_us
         since = logged.take((logged.times_us > recent_from_us) & logged.is_real)
-        quarter_us = np.quantile(since.times_us, 1 - _HELD_OUT_SHARE) if since.bad else 0
-        cut_us = max(quarter_us, seen_us)
+        cut_us = max(_latest_quarter_us(flow, since), seen_us)
         earlier, held_out = (logged.take((logged.times_us > cut_us) == n) for n in (0, 1))
         with registry.journal.change(by) as change:
             if since.bad < flow.retraining.min_bad or held_out.bad < _MIN_RECENT:
@@ -119,6 +116,15 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
                 change.record("refused", version, f"{name} is refused: {failed}.", checks)
             else:
                 change.challenge(version, "shadow", "it passed the gate", checks)
+
+
+def _latest_quarter_us(flow: Flow, logged: LoggedTrainingData) -> float:
+    """When the latest quarter of the events begins. A young payment counts by its weight."""
+    if not logged.bad:
+        return 0
+    weights = logged.examples.weights if flow.kind == "payments" else None
+    share = 1 - _HELD_OUT_SHARE
+    return float(np.quantile(logged.times_us, share, weights=weights, method="inverted_cdf"))
 
 
 @contextmanager
@@ -157,6 +163,7 @@ def _train(flow: Flow, champion: Model, logged: LoggedTrainingData, since_us: fl
         last_event=last,
         onset=onset,
         label_days=days,
+        label_delays=list(logged.label_delays),
         left_out={name: why for name, why in left_out.items() if name not in flow.model_inputs},
         notes=list(logged.notes),
         warnings=[*logged.warnings, *model.manifest.training.warnings],

@@ -12,6 +12,7 @@ from riskstream.core.project.model import Project
 from riskstream.core.redis.keyspace import open_keyspace
 from riskstream.core.runtime.background_lag import LIMITS_S
 from riskstream.core.times import SECOND, format_time, parse_moment
+from riskstream.drift.estimates import WeekEstimate
 from riskstream.drift.histograms import InputHistogram
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.models.lifecycle.challenger_stats import ChallengerStatus
@@ -45,6 +46,8 @@ class FlowStatus(Struct, kw_only=True, omit_defaults=True):
     has_too_few_events: bool = False
     """Whether the champion's monitor has yet to see enough events to raise an alert."""
     spreads: list[InputHistogram] = []
+    estimates: list[WeekEstimate] = []
+    """The champion's latest weeks, the latest first."""
 
 
 class DriftStatus(Struct, kw_only=True):

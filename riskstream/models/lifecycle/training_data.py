@@ -1,4 +1,4 @@
-"""Training data from live traffic: the logged features, with the labels that have matured."""
+"""Training data from live traffic: the logged features, with the labels that have come."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import BAD, UNKNOWN
 from riskstream.core.runtime.telemetry import note
-from riskstream.core.times import DAY
-from riskstream.inference.registry.model import RETAINED_FILE, Manifest
+from riskstream.inference.registry.model import RETAINED_FILE
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
+from riskstream.models.lifecycle.early_labels import YoungEvents, usable_delays, weigh_young_events
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.retained_examples import replace_declines, retained_inputs
 from riskstream.models.screening.running_loans import LoanWeights, loan_weights
@@ -32,6 +32,8 @@ class LoggedTrainingData:
     """False for a retained example that takes the place of declined events."""
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    label_delays: Sequence[float] = ()
+    """What the young events' weights go by."""
 
     def take(self, chosen: Mask) -> "LoggedTrainingData":
         rows = np.flatnonzero(chosen)
@@ -42,14 +44,6 @@ class LoggedTrainingData:
     def bad(self) -> int:
         """How many real customers had a bad event."""
         return len(np.unique(self.examples.customers[self.examples.is_bad & self.is_real]))
-
-
-def maturity_us(flow: Flow, champion: Manifest | None = None) -> int:
-    """How old an event must be to learn from. Before that, it is mostly bad labels that are in."""
-    labelling = flow.labelling
-    if labelling.maturity_us is not None:
-        return max(labelling.maturity_us, champion.training.label_days * DAY if champion else 0)
-    return labelling.delay_us if "time" in flow.fields else 0
 
 
 class TrainingDataLoader:
@@ -67,7 +61,7 @@ class TrainingDataLoader:
         return self._sampler.traffic(self._is_sound, max(from_us, self._first_us))
 
     def load(self, champion: OfflineDecider) -> LoggedTrainingData:
-        """The events whose label is known, weighted for sampling and exploration.
+        """The events that can be learned from, weighted for sampling, exploration and their age.
 
         Declined events never get a label, so the champion's retained examples take their place.
         """
@@ -75,28 +69,37 @@ class TrainingDataLoader:
         now_us = self._sampler.now_us
         if flow.labelling.maturity_us is None:  # Loans need a label each, which tells the time too.
             now_us = max(now_us, self._sampler.last_label_us())
-        age_us = maturity_us(flow, champion.model.manifest)
-        until_us = now_us - age_us if age_us else np.inf
+        delays = usable_delays(flow, champion.model.manifest)
+        is_early = flow.retraining.early_labels
+        until_us = now_us - delays.maturity_us if delays.maturity_us and not is_early else np.inf
         logged, weights, labels = self._sampler.labelled(self._is_sound, self._first_us, until_us)
         matured = np.full(len(logged), flow.labelling.maturity_us is not None)
         states = logged.label_states(flow, labels, matured)
         is_explorable = ~np.isnan(logged.propensities) & logged.is_live
         weights = weights / np.where(is_explorable & ~logged.stopped, logged.propensities, 1)
-        found = LoanWeights(weights * (states != UNKNOWN))
+        young = YoungEvents.none(len(logged), champion.model.manifest.training.label_delays)
+        if is_early:
+            young = weigh_young_events(flow, logged, labels, states, delays, now_us)
+        found = LoanWeights(weights * young.weights * (states != UNKNOWN))
         if flow.lending:
             found = loan_weights(flow, logged.events.columns, states, ~logged.stopped, weights)
         known = np.flatnonzero(found.weights)
         examples = TrainingSet.of(flow, logged.events.take(known), states[known] == BAD)
         parts = [(replace(examples, weights=found.weights[known]), logged.times_us[known])]
 
-        unseen = np.flatnonzero(logged.stopped & (states == UNKNOWN) & ~is_explorable)
+        is_drawn = np.random.default_rng(0).random(len(logged)) < young.shares
+        unseen = np.flatnonzero(logged.stopped & (states == UNKNOWN) & ~is_explorable & is_drawn)
         threshold = champion.policy.thresholds.get("decline", np.inf)
         # What only a rule declines, the rule goes on declining, so no model need learn it.
-        unseen = unseen[champion.scores(logged.events.take(unseen)) >= threshold]
+        scores = champion.scores(logged.events.take(unseen))
+        unseen, scores = unseen[scores >= threshold], scores[scores >= threshold]
         if len(unseen) and (packed := self._retained_examples(champion)):
-            weight = weights[unseen].sum()
-            parts.append(replace_declines(packed, champion, logged.times_us[unseen], weight))
-        return replace(_joined(parts), notes=found.notes, warnings=found.warnings)
+            declines = logged.times_us[unseen], scores, weights[unseen]
+            parts.append(replace_declines(packed, champion, *declines))
+        notes = [*found.notes, *young.notes]
+        return replace(
+            _joined(parts), notes=notes, warnings=found.warnings, label_delays=young.delay_days
+        )
 
     def _is_sound(self, times_us: Numbers) -> Mask:
         """Which times lie outside every data_quality alert."""

@@ -14,11 +14,12 @@ from riskstream.drift.episodes import Episode
 from riskstream.inference.registry.model import Manifest, Model
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
+from riskstream.models.lifecycle.early_labels import usable_delays
 from riskstream.models.lifecycle.retrain import moment_us, waiting_summary
-from riskstream.models.lifecycle.training_data import maturity_us
 
 _RETRY_US = DAY
 """How long after a run that found too few labels the next may start."""
+_USUAL_COOLDOWN_US = 7 * DAY
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class TriggerInputs:
         """Whether retraining is on hold: the flow is frozen, or its data is broken."""
         return self.rollout.frozen or any(e.kind == "data_quality" for e in self.episodes)
 
-    def matured_bad(self, from_us: float) -> int:
+    def usable_bad(self, from_us: float) -> int:
         """How many customers have a bad event since then that is old enough to train on."""
-        until_us = self.now_us - maturity_us(self.flow, self.champion)
+        until_us = self.now_us - usable_delays(self.flow, self.champion).least_age_us
         return len({event.owner for event in self.bad if from_us < event.time_us <= until_us})
 
     def action(self, alert: DriftAlert) -> DriftAction:
@@ -53,7 +54,7 @@ class TriggerInputs:
             or not settings.after_us
         ):
             return "none"
-        count = self.matured_bad(moment_us(alert.began_at or alert.event_time))
+        count = self.usable_bad(moment_us(alert.began_at or alert.event_time))
         return "retraining" if count >= settings.min_bad else "waiting_for_labels"
 
 
@@ -86,13 +87,14 @@ class RetrainingTriggers(Struct):
         """The cause of a run that should start now, or None."""
         flow, now_us, settings = inputs.flow, inputs.now_us, inputs.flow.retraining
         self.first_us = min(now_us, self.first_us or np.inf)
+        cooldown_us = self._cooldown_us(flow, inputs.rollout.drifting_since_us)
         # Noted while wrong dates had moved the watermark, these would put off every later run.
-        if self.last_run_us and self.last_run_us > now_us + settings.cooldown_us + _RETRY_US:
+        if self.last_run_us and self.last_run_us > now_us + cooldown_us + _RETRY_US:
             self.last_run_us = now_us
         if self.not_before_us:
             self.not_before_us = min(self.not_before_us, now_us + _RETRY_US)
         cooldown_until_us = max(
-            (self.last_run_us or -np.inf) + settings.cooldown_us, self.not_before_us or 0
+            (self.last_run_us or -np.inf) + cooldown_us, self.not_before_us or 0
         )
         if (
             inputs.is_held
@@ -108,7 +110,7 @@ class RetrainingTriggers(Struct):
             and now_us - (episode.critical_since_us or now_us) >= settings.after_us
         ]
         if lasting and onset_us is not None:
-            if (count := inputs.matured_bad(onset_us)) < settings.min_bad:
+            if (count := inputs.usable_bad(onset_us)) < settings.min_bad:
                 if self.waited_for != lasting[0].alert_id:
                     self.waited_for = lasting[0].alert_id
                     with registry.journal.change() as change:
@@ -130,13 +132,23 @@ class RetrainingTriggers(Struct):
         self.not_before_us = now_us + _RETRY_US
         return cause
 
+    def _cooldown_us(self, flow: Flow, onset_us: float | None) -> float:
+        """The set cool-down, or else a week. In a young drift a few days double the labels, so it
+        is then a quarter of the drift's age at the last run.
+        """
+        if flow.retraining.cooldown_us is not None:
+            return flow.retraining.cooldown_us
+        if onset_us is None or not self.last_run_us or self.last_run_us < onset_us:
+            return _USUAL_COOLDOWN_US
+        return float(np.clip((self.last_run_us - onset_us) / 4, _RETRY_US, _USUAL_COOLDOWN_US))
+
     def _have_labels_grown(self, flow: Flow, champion: Model, now_us: float) -> bool:
         """Whether the labelled time since the last drift has grown by half since the last run.
 
         The first model after a drift has seen little of the new traffic, so more follow it.
         """
         training = champion.manifest.training
-        age_us = maturity_us(flow, champion.manifest)
+        age_us = usable_delays(flow, champion.manifest).mean_us
         if not training.onset:
             return False
         onset_us = moment_us(training.onset)

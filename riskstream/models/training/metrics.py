@@ -95,6 +95,16 @@ def propose_thresholds(
     return {"review": float(f"{between[review]:.4g}"), "decline": float(f"{limit:.4g}")}
 
 
+def half_expected(scores: Numbers, is_bad: Mask, weights: Numbers) -> tuple[Numbers, Mask, Numbers]:
+    """Each event as a bad row and a good one, weighted halfway between its label and its score.
+
+    Among few labels, one card's burst can move the best threshold tenfold. This damps that.
+    """
+    bad = (is_bad + scores) / 2
+    sides = np.repeat([True, False], len(scores))
+    return np.tile(scores, 2), sides, np.concatenate([weights * bad, weights * (1 - bad)])
+
+
 def propose_credit_thresholds(
     scores: Numbers, bad_share: float, weights: Numbers, least_precision: float = 0
 ) -> dict[Outcome, float]:

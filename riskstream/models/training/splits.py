@@ -27,6 +27,9 @@ def hold_out(
     rows = np.arange(len(examples))
     if "time" in flow.fields:
         cut = (math.ceil if strict else math.floor)(len(rows) * (100 - percent) / 100)
+        if flow.kind == "payments" and not strict:  # The youngest weigh little, and tell little.
+            totals = examples.weights.cumsum()
+            cut = int(totals.searchsorted(totals[-1] * (100 - percent) / 100, "right"))
         early, late = map(examples.take, np.split(rows, [cut]))
         if strict or min(early.smaller_class, late.smaller_class) >= _LEAST_PER_CLASS:
             return early, late

@@ -35,6 +35,7 @@ from riskstream.models.training.kinds import (
 )
 from riskstream.models.training.metrics import (
     expected_loss,
+    half_expected,
     propose_credit_thresholds,
     propose_thresholds,
 )
@@ -107,7 +108,7 @@ def train_model(
     """
     check_trainable(flow)
     hardener = Hardener(flow, predecessor)
-    run = training_run(flow, examples, hardener.fit, least_precision)
+    run = training_run(flow, examples, hardener.fit, least_precision, steadies=bool(predecessor))
     # 1. The kind fits twice: without the held-out events, to measure, and on all, to serve.
     kind = flow.model_settings.kind or DEFAULT_KIND
     result = load_kind(flow, kind).train(run)
@@ -125,8 +126,12 @@ def training_run(
     examples: TrainingSet,
     harden: Callable[[Fit, TrainingSet], FittedModel] = lambda fit, examples: fit(examples),
     least_precision: float = 0,
+    steadies: bool = False,
 ) -> TrainingRun:
-    """Splits the examples. Raises InputError if they are too few."""
+    """Splits the examples. Raises InputError if they are too few.
+
+    With `steadies`, thresholds go half by the scores themselves, as a retraining has few labels.
+    """
     _check_examples(flow, examples)
     fitting, held_out = hold_out(flow, examples, _HELD_OUT_PERCENT)
 
@@ -134,7 +139,10 @@ def training_run(
         weights = held_out.weights
         if flow.kind == "credit":
             return propose_credit_thresholds(scores, examples.bad_share, weights, least_precision)
-        return propose_thresholds(scores, held_out.is_bad, flow.kind, weights, least_precision)
+        is_bad = held_out.is_bad
+        if steadies:
+            scores, is_bad, weights = half_expected(scores, is_bad, weights)
+        return propose_thresholds(scores, is_bad, flow.kind, weights, least_precision)
 
     return TrainingRun(flow, examples, fitting, held_out, harden, propose)
 

@@ -38,7 +38,7 @@ def test_a_challenger_is_gated_on_later_events_than_it_was_trained_on(challenged
     checks = {check["name"]: check["passed"] for check in shown["history"][-1]["checks"]}
     assert checks == dict.fromkeys(("quality", "calibration", "decline_rate", "serving"), True)
     last = np.datetime64(shown["manifest"]["training"]["last_event"][:-1], "us").astype(float)
-    assert last == pytest.approx(day_us(45), abs=0.5 * 86_400e6)
+    assert last == pytest.approx(day_us(45.75), abs=0.5 * 86_400e6)
 
 
 def test_unlabelled_declines_and_young_events_are_never_learned_as_good(site):
@@ -56,6 +56,15 @@ def test_unlabelled_declines_and_young_events_are_never_learned_as_good(site):
     retained = found.take(~found.is_real).examples
     by_score = sum(row["id"] in declined and row["at"] * 1e6 < day_us(38) for row in rows[50:])
     assert retained.weights.sum() == pytest.approx(by_score, abs=3)
+
+
+def test_retained_examples_have_as_much_fraud_as_the_declines_scores_imply(site):
+    site.configure(edit=("decline: 0.5", "decline: 0.01"))
+    audits = site.live_through(payments(30, 10))
+    found = logged_data(site)
+    scores = [a.decision.score for a in audits if a.decision.outcome == "decline"]
+    retained = found.take(~found.is_real).examples
+    assert retained.bad_share == pytest.approx(np.mean(scores), abs=0.03)
 
 
 def test_an_explored_payment_weighs_the_inverse_of_its_propensity(site):

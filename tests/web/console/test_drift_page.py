@@ -77,7 +77,9 @@ def test_the_page_draws_reference_and_live_together_and_marks_what_moved(deploym
         expect(amount).to_contain_text("critical")
         expect(shop).to_contain_text("apart")
         expect(shop).to_contain_text(MARKUP)
-        expect(page.locator("table")).to_contain_text("amount")
+        expect(page.locator("table").last).to_contain_text("amount")
+        expect(page.get_by_label("Missed fraud")).to_contain_text("too few labels to tell")
+        expect(page.get_by_text("How long chargebacks take is not known")).to_be_visible()
         highest = amount.locator("g").last
         before, now = (
             float(highest.locator(c).get_attribute("height")) for c in (".reference", ".live")

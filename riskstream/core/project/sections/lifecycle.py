@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from riskstream.core.project.settings import Setting
 
-RETRAINING_KEYS = ("after", "every", "cooldown", "history", "min_bad")
+RETRAINING_KEYS = ("after", "every", "cooldown", "history", "min_bad", "early_labels")
 ROLLOUT_KEYS = (
     "promotion",
     "shadow",
@@ -26,10 +26,13 @@ class RetrainingSettings:
     after_us: int | None
     """How long a critical alert must have lasted. None if alerts start nothing."""
     every_us: int | None
-    cooldown_us: int
+    cooldown_us: int | None
+    """None if it goes by how long the drift has lasted."""
     history_us: int
     min_bad: int
     """The fewest bad customers to train on. Not events: one card's burst teaches little."""
+    early_labels: bool
+    """Whether payments are learned from before their labels have matured."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,16 @@ class Exploration:
 
 def read_retraining(setting: Setting, is_credit: bool) -> RetrainingSettings:
     setting.only(*RETRAINING_KEYS)
-    after, every = setting["after"], setting["every"]
+    after, every, early = setting["after"], setting["every"], setting["early_labels"]
+    if is_credit and early:
+        early.fail("only payments have early labels, as a loan with no label is never good")
     return RetrainingSettings(
         after_us=None if after.is_off else after.duration("1d", least="1m"),
         every_us=None if not every or every.is_off else every.duration(None, least="1h"),
-        cooldown_us=setting["cooldown"].duration("7d"),
+        cooldown_us=setting["cooldown"].duration(None) if setting["cooldown"] else None,
         history_us=setting["history"].duration("1460d" if is_credit else "180d", least="1d"),
-        min_bad=int(setting["min_bad"].number(10, 1e6, 50)),
+        min_bad=int(setting["min_bad"].number(10, 1e6, 50 if is_credit else 30)),
+        early_labels=early.flag() if early else not is_credit,
     )
 
 
