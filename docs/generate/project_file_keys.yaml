@@ -455,7 +455,7 @@
   keys:
     after: How long a drift alert must stay critical to start a retraining. With `off`, alerts start none.
     every: {default: "`off`", text: Retrains on this schedule.}
-    cooldown: {value: "Duration, 0s to 3650d", default: "`7d`, or less in a new drift", text: "The least time before another retraining, after a challenger was refused, entered shadow or was rolled back. If it is not set, then during a critical alert it is a quarter of the drift's age, from 1 to 7 days."}
+    cooldown: {value: "Duration, 0s to 3650d", default: "`7d`, or less in a new drift", text: "The least time before another retraining, after a challenger was refused, entered shadow or was rolled back. If it is not set, then after a refusal during a critical alert it is a quarter of the drift's age, from 1 to 7 days."}
     early_labels: {value: "`true` or `false`", default: "`true`", text: "Whether payments are [learned from before their labels mature](../guides/early-labels.md). Not for credit flows."}
     history: How far back the training data goes.
     min_bad: "How many cards or applicants must have a bad label from after the drift began, or, with no drift, from after the champion's training."

@@ -61,8 +61,10 @@ def estimate_weeks(
         return []
     starts_us, counts = np.array(state.starts_us), np.array(state.counts)
     ends_us = np.append(starts_us[1:], state.latest_us)
-    # Up to the last label, so that a feed which has stopped is not taken for a lack of fraud.
-    shares = delays.share(state.labelled_us - (starts_us + ends_us) / 2)
+    # Ages count up to the last label, so that a feed which has stopped is not taken for a lack of
+    # fraud. Verdicts may go on meanwhile, so some approved payment must have been reported lately.
+    reported_us = bad.times_us[bad.was_approved].max(initial=-np.inf) + delays.mean_us
+    shares = delays.share(min(state.labelled_us, reported_us) - (starts_us + ends_us) / 2)
     places = starts_us.searchsorted(bad.times_us, "right") - 1
     rest = np.nan_to_num(log_losses(bad.scores, True) - log_losses(bad.scores, False))
 

@@ -88,12 +88,12 @@ def test_labels_that_come_sooner_than_they_did_are_no_rise(faster):
         assert detector.state.rise is None
 
 
-def weeks_of(payments, day, delays=DELAYS, approved=True):
+def weeks_of(payments, day, delays=DELAYS, approved_until=np.inf):
     watcher = monitor(delays=delays)
     payments.watch(watcher, 0, day, step=day // 2)
     known = payments.known_us <= day * DAY
-    bad = payments.bad_us[known], payments.bad_scores[known], np.full(known.sum(), approved)
-    return watcher.estimates(BadPayments(*bad))
+    times_us, scores = payments.bad_us[known], payments.bad_scores[known]
+    return watcher.estimates(BadPayments(times_us, scores, times_us < approved_until * DAY))
 
 
 def test_the_latest_weeks_range_holds_what_its_labels_come_to():
@@ -121,11 +121,9 @@ def test_a_feed_that_has_stopped_is_not_taken_for_a_lack_of_fraud():
     assert [week.forecast is None for week in weeks_of(payments, 28)] == [True, True, False, False]
 
 
-def test_a_reviewed_payments_label_is_not_scaled_up_as_it_may_be_a_verdict():
-    payments = Payments(0, 16, (12, (2, 8), 0, 16))
-    approved, reviewed = (weeks_of(payments, 16, approved=own)[0] for own in (True, False))
-    assert reviewed.bad == 0
-    assert reviewed.forecast.loss_ratio < approved.forecast.loss_ratio / 2
+def test_verdicts_do_not_hide_that_chargebacks_have_stopped():
+    weeks = weeks_of(Payments(0, 28), 28, approved_until=7)
+    assert [week.forecast is None for week in weeks] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("bursts", [(2, 8), (5, 50)])

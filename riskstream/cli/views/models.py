@@ -223,6 +223,9 @@ def print_details(found: VersionDetails) -> None:
         _say(f"  imported    {training.origin}")
     data, figures = ("history", "measured") if training.origin else ("trained on", "held out")
     _say(f"  {data:<12}{training.events:,} events ({training.bad:,} bad) from {training.source}")
+    if delays := training.label_delays:
+        half, most = delays[len(delays) // 2], delays[-1]
+        _say(f"  chargebacks half came within {half:.1f} days, and 95% within {most:.1f}")
     for text in training.warnings:
         _say(f"  warning     {text}")
     if training.first_event and training.last_event:

@@ -82,7 +82,7 @@ def register_with_attachments(
     """Registers a model that was trained or measured on these rows of a history."""
     flow = prepared.flow
     events = history.events.take(rows)
-    model = _with_label_delays(flow, history, model)
+    model = _with_label_delays(project, flow, history, model)
     # Live, this model's declines will be in the windows that the drift monitor compares.
     decided = with_own_declines(project, flow, history, model)
     traffic = decided.events.take(_warm_rows(flow, history, rows))
@@ -161,13 +161,19 @@ def _neighbours(flow: Flow, model: Model, training_set: TrainingSet) -> dict[str
     return {NEIGHBOURS_FILE: stored.to_bytes()}
 
 
-def _with_label_delays(flow: Flow, history: LabelledHistory, model: Model) -> Model:
+def _with_label_delays(
+    project: Project, flow: Flow, history: LabelledHistory, model: Model
+) -> Model:
     """The model, with a record of how long the history's bad labels took to become known."""
     bad = history.versions.take(np.flatnonzero(history.versions.state == BAD))
     times_us = history.times_us[bad.event]
     days = math.ceil(np.quantile(bad.known_us - times_us, 0.9) / DAY)
-    is_mature = times_us + days * DAY <= history.end_us  # Of the rest, only the quick are known.
-    delays = measure_delays(flow.labelling, times_us[is_mature], bad.known_us[is_mature])
+    if history.is_archive:  # Its versions do not say which are verdicts, and those come at once.
+        registry = ModelRegistry(project, flow)
+        champion = registry.journal.state().champion
+        delays = registry.manifest(champion).training.label_delays if champion else []
+    else:
+        delays = measure_delays(flow.labelling, times_us, bad.known_us, history.end_us)
     return model.with_training(label_days=days, label_delays=delays)
 
 

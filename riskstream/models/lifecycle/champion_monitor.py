@@ -41,6 +41,7 @@ class ChampionMonitor:
         self._is_cold = False
         self._fallback = flow.fallback
         self._labelling = flow.labelling
+        self._is_shadow = flow.mode == "shadow"
         self.estimates: list[WeekEstimate] = []
         delays = known_delays(flow, champion.model.manifest) if flow.kind == "payments" else None
         self._uses_windows = any(item.name in self._cold for item in champion.model.manifest.inputs)
@@ -67,8 +68,8 @@ class ChampionMonitor:
 
     def fits(self, flow: Flow) -> bool:
         """Whether the flow still has the settings that it was made with."""
-        own = self.settings, self._fallback, self._labelling
-        return own == (flow.drift, flow.fallback, flow.labelling)
+        own = self.settings, self._fallback, self._labelling, self._is_shadow
+        return own == (flow.drift, flow.fallback, flow.labelling, flow.mode == "shadow")
 
     @property
     def is_paused(self) -> bool:
@@ -119,5 +120,6 @@ class ChampionMonitor:
         scores = np.array([event.score for event in own], np.float64)
         alerts = self.monitor.check_loss(times_us, scores)
         was_approved = np.array([event.outcome == "approve" for event in own], bool)
+        was_approved |= self._is_shadow  # Nobody acts on its outcomes.
         self.estimates = self.monitor.estimates(BadPayments(times_us, scores, was_approved))
         return alerts

@@ -12,17 +12,20 @@ import numpy as np
 
 from riskstream.audit.columns import LoggedDecisions
 from riskstream.audit.reviews.verdicts import LABEL_KIND
-from riskstream.core.columns import Integers, Numbers, factorize
+from riskstream.core.columns import Integers, Mask, Numbers, factorize
 from riskstream.core.project.model import Flow
 from riskstream.core.readers.events import customers_of
 from riskstream.core.readers.label_delays import LabelDelays, measure_delays
 from riskstream.core.readers.label_reports import LabelReport
-from riskstream.core.readers.labels import BAD
+from riskstream.core.readers.labels import BAD, known_times
 from riskstream.core.times import DAY, format_duration
 from riskstream.inference.registry.model import Manifest
 
 _SPREE_US = DAY
 """A young payment that is this near a fraud on its card is likely to be one too."""
+_NEARLY_ALL = 0.9
+_QUORUM = 3
+"""So many chargebacks show that the feed is alive. One could be wrongly dated."""
 
 
 def known_delays(flow: Flow, champion: Manifest | None) -> LabelDelays:
@@ -70,33 +73,38 @@ def weigh_young_events(
     chargebacks = [label for label in labels if label.bad and label.kind != LABEL_KIND]
     known_us = np.array([label.known_us for label in chargebacks])
     times_us = logged.times_us[[row_of[label.event_id] for label in chargebacks]]
-    is_mature = times_us + delays.maturity_us <= now_us
-    measured = measure_delays(flow.labelling, times_us[is_mature], known_us[is_mature])
+    measured = measure_delays(flow.labelling, times_us, known_us, now_us)
     delays = replace(delays, days=measured or delays.days)
-
-    # Ages count up to the last chargeback, or a feed that has stopped would make fraud look good.
-    heard_us = min(np.where(np.isnan(known_us), now_us, known_us).max(initial=-np.inf), now_us)
-    is_young = logged.times_us + delays.maturity_us > now_us
-    shares = np.where(is_young, delays.share(heard_us - logged.times_us), 1)
-    is_bad = states == BAD
-    is_suspect = is_young & _is_near_fraud(flow, logged, is_bad)
-    weights = np.where(is_bad, shares > 0, shares * ~is_suspect)
-    weights[[row_of[label.event_id] for label in labels if label.kind == LABEL_KIND]] = 1
-    age = format_duration(delays.maturity_us)
     if not delays.days:
+        shares = delays.share(now_us - logged.times_us)
         text = (
-            f"Payments under {age} old are left out unless they have a verdict, as too few labels "
-            "say when they came to tell how long chargebacks take."
+            f"Payments under {format_duration(delays.maturity_us)} old are left out, as too few "
+            "labels say when they came to tell how long chargebacks take."
         )
-    else:
-        text = (
-            f"A payment under {age} old with no label counts as good by the share of chargebacks "
-            f"that come within its age. Half of them take {np.median(delays.days):.1f} days."
-        )
+        return YoungEvents(shares, shares, (), [text])
+
+    heard_us = _last_heard_us(known_times(flow.labelling, known_us, times_us), now_us)
+    shares = delays.share(heard_us - logged.times_us)
+    is_bad = states == BAD
+    is_suspect = (shares < _NEARLY_ALL) & _is_near_fraud(flow, logged, is_bad)
+    weights = np.where(is_bad, shares > 0, shares * ~is_suspect)
+    # A verdict comes at any age. At full weight, the review queue would outweigh all other traffic.
+    judged = [row_of[label.event_id] for label in labels if label.kind == LABEL_KIND]
+    weights[judged] = shares[judged]
+    text = (
+        "A young payment with no label counts as good by the share of chargebacks that come within "
+        f"its age. Half of them take {np.median(delays.days):.1f} days."
+    )
     return YoungEvents(shares, weights, delays.days, [text])
 
 
-def _is_near_fraud(flow: Flow, logged: LoggedDecisions, is_bad: np.ndarray) -> np.ndarray:
+def _last_heard_us(known_us: Numbers, now_us: float) -> float:
+    """When chargebacks last came. Ages count up to then, or a stopped feed would hide fraud."""
+    latest_us = np.sort(known_us[known_us <= now_us])[-_QUORUM:]
+    return float(latest_us[0]) if len(latest_us) else -np.inf
+
+
+def _is_near_fraud(flow: Flow, logged: LoggedDecisions, is_bad: Mask) -> Mask:
     """Which events are within `_SPREE_US` of a bad one of the same customer."""
     customers, _ = factorize(customers_of(flow, logged.events))
     order = np.lexsort((logged.times_us, customers))

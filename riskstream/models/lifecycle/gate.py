@@ -68,14 +68,15 @@ def calibration_check(held_out: TrainingSet, scores: Numbers) -> Check:
     """Passes if the calibration error is at most 0.1, and at most half the bad rate.
 
     That is the expected or the observed rate, whichever is larger. The error may be over that by
-    the standard error of the observed rate, which among a few bad customers is large.
+    the observed rate's standard error, up to a quarter of the rate: few customers are noisy.
     """
     error = summarise(scores, held_out.is_bad, held_out.weights)["calibration_error"]
     expected = float(np.average(scores, weights=held_out.weights))
     found = held_out.bad_share
     misses = np.bincount(held_out.customers, held_out.weights * (held_out.is_bad - scores))
     noise = float(np.linalg.norm(misses) / held_out.weights.sum())
-    limit = min(max(expected, found) / 2 + noise, 0.1)
+    rate = max(expected, found)
+    limit = min(rate / 2 + min(noise, rate / 4), 0.1)
     text = (
         f"it expects {expected:.2%} bad events where {found:.2%} were, and its calibration error "
         f"is {error:.4f} where {limit:.4f} is allowed"

@@ -17,7 +17,6 @@ _MEASURES: dict[str, Callable[[ScoreCurve], float]] = {
 }
 _FALSE_PASSES = 0.05
 """How often a challenger that is no better may pass, by all measures together."""
-_PROBABLY = 0.9
 
 
 class QualityGain(NamedTuple):
@@ -65,7 +64,7 @@ def quality_gains(
 def quality_check(
     flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers, rival: str = "the champion"
 ) -> Check:
-    """Passes if the challenger is surely better by one measure, and not probably worse by any."""
+    """Passes if the challenger is surely better by one measure, and no lower by the main one."""
     gains = quality_gains(flow, held_out, old, new)
     level = _FALSE_PASSES / len(gains)
     first, *others = gains
@@ -80,7 +79,6 @@ def quality_check(
             f"{gain.bound(level):+.3f}"
         )
     is_better = any(gain.bound(level) > 0 for gain in gains)
-    worse = [gain.measure for gain in gains if gain.bound(_PROBABLY) < 0]
-    if is_better and worse:
-        text += f", but its {worse[0]} is probably worse"
-    return Check("quality", is_better and not worse, text)
+    if is_better and first.after < first.before:
+        return Check("quality", False, f"{text}, but its {first.measure} is lower")
+    return Check("quality", is_better, text)

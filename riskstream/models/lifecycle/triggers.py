@@ -69,11 +69,14 @@ class RetrainingTriggers(Struct):
     not_before_us: float | None = None
     waited_for: str | None = None
     """The alert for which the journal already says that labels are awaited."""
+    was_refused: bool = False
+    """Whether the last run ended at the gate."""
 
     def note(self, event: ModelEvent, now_us: float | None) -> None:
         """Starts the cool-down when a run has ended, or lifts the wait if it was abandoned."""
         if event.kind in ("refused", "shadow", "rolled_back"):
             self.last_run_us = now_us
+            self.was_refused = event.kind == "refused"
         elif event.kind == "abandoned":
             self.not_before_us = None
 
@@ -133,12 +136,12 @@ class RetrainingTriggers(Struct):
         return cause
 
     def _cooldown_us(self, flow: Flow, onset_us: float | None) -> float:
-        """The set cool-down, or else a week. In a young drift a few days double the labels, so it
-        is then a quarter of the drift's age at the last run.
+        """The set cool-down, or else a week. In a new drift a few days double the labels, so
+        after a refusal it is then a quarter of the drift's age.
         """
         if flow.retraining.cooldown_us is not None:
             return flow.retraining.cooldown_us
-        if onset_us is None or not self.last_run_us or self.last_run_us < onset_us:
+        if not (self.was_refused and onset_us and self.last_run_us and self.last_run_us > onset_us):
             return _USUAL_COOLDOWN_US
         return float(np.clip((self.last_run_us - onset_us) / 4, _RETRY_US, _USUAL_COOLDOWN_US))
 

@@ -128,5 +128,5 @@ def _add_open_alerts(sources: Sources, answer: Answer, flows: list[Flow]) -> Non
         if why := why_unknown(status, flow.name, time.time()):
             answer.gaps.append(Gap(f"Whether {flow.name} has further drift is unknown, {why}."))
         if status and (own := status.flows.get(flow.name)):
-            data = {"open_alerts": own.alerts, "remarks": own.remarks, "weeks": own.estimates}
+            data = {"open_alerts": own.alerts, "remarks": own.remarks, "estimates": own.estimates}
             answer.records.append(Record(f"drift-status:{flow.name}", data, status.time))

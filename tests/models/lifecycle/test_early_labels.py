@@ -62,27 +62,36 @@ def test_a_challenger_comes_before_any_label_has_matured_unless_that_is_turned_o
     assert "counts as good by the share of chargebacks" in dated.run("models", "card", FLOW, 2).out
     delays = [dated.registry.manifest(n).training.label_delays for n in (1, 2)]
     assert delays[0] == delays[1] != []
+    assert "chargebacks half came within" in dated.run("models", "show", FLOW, 2).out
 
 
-def test_payments_after_the_last_chargeback_are_not_learned_as_good(dated):
+def test_payments_after_the_last_chargebacks_are_not_learned_as_good(dated):
+    rows = slow(30, 20, new_fraud=True)
+    rows = [r | {"known": np.inf} if r["known"] * 1e6 > day_us(34) else r for r in rows]
+    rows[-1000] |= {"a": 0, "fraud": 1, "known": rows[-1]["at"]}  # One stray label.
+    dated.live_through(rows)
+    assert day_us(31) < real_events(dated).times_us.max() < day_us(34)
+
+
+def test_a_verdict_weighs_as_its_neighbours_do_and_casts_doubt_on_its_cards_other_payments(dated):
     rows = slow(30, 8, new_fraud=True)
-    dated.live_through(
-        [r | {"known": np.inf} if r["known"] * 1e6 > day_us(34) else r for r in rows]
-    )
-    assert day_us(32) < real_events(dated).times_us.max() < day_us(34)
-
-
-def test_a_verdict_counts_at_once_and_casts_doubt_on_its_cards_other_payments(dated):
-    rows = slow(30, 8, new_fraud=True)
-    for place in (-1, -5, -500, -900, -1000, -2000):
-        rows[place] |= {"pan": "stolen" if place > -2000 else "other", "a": 0, "fraud": None}
-    for place in (-5, -1000):
-        rows[place] |= {"fraud": 1, "known": rows[place]["at"], "kind": "verdict"}
+    for place in (-1000, -1100, -1600):
+        rows[place] |= {"pan": "stolen", "a": 0, "fraud": None}
+    rows[-1000] |= {"fraud": 1, "known": rows[-1000]["at"], "kind": "verdict"}
     dated.live_through(rows)
     examples = real_events(dated).examples
     weights = dict(zip(examples.events.ids, examples.weights.tolist(), strict=True))
-    found = [weights.get(rows[place]["id"]) for place in (-5, -1000, -900, -500)]
-    assert found == [1, 1, None, pytest.approx(0.12, abs=0.06)]
+    judged, near, far = (weights.get(rows[place]["id"]) for place in (-1000, -1100, -1600))
+    neighbours = np.median([weights.get(row["id"], 0) for row in rows[-1010:-990]])
+    assert (judged, near) == (pytest.approx(neighbours, abs=0.01), None)
+    assert judged < far < 0.5
+
+
+def test_with_no_delays_known_a_young_verdict_is_not_learned_from(site):
+    rows = payments(30, 4)
+    rows[-10] |= {"a": 0, "fraud": 1, "known": rows[-10]["at"], "kind": "verdict"}
+    site.live_through(rows)
+    assert real_events(site).times_us.max() <= day_us(32)
 
 
 def test_a_champion_that_knows_no_delays_says_so_and_its_successor_learns_them(site):

@@ -57,10 +57,12 @@ def test_a_higher_auc_does_not_excuse_worse_declines():
     random = np.random.default_rng(0)
     old = scores(random, examples, 8 * (examples.customers < 120))
     check = quality_check(PAYMENTS, examples, old, scores(random, examples, 1.8 * examples.is_bad))
-    assert (check.passed, "average precision is probably worse" in check.text) == (False, True)
+    assert (check.passed, "but its average precision is lower" in check.text) == (False, True)
 
 
-@pytest.mark.parametrize(("bad", "passes"), [(3, True), (300, False)])
-def test_a_calibration_error_that_a_few_cards_explain_is_allowed(bad, passes):
+@pytest.mark.parametrize(
+    ("bad", "score", "passes"), [(3, 0.007, True), (300, 0.007, False), (3, 0.002, False)]
+)
+def test_a_calibration_error_that_a_few_cards_explain_is_allowed(bad, score, passes):
     examples = held_out(bad, 49 * bad)
-    assert calibration_check(examples, np.full(len(examples), 0.007)).passed == passes
+    assert calibration_check(examples, np.full(len(examples), score)).passed == passes

@@ -64,7 +64,7 @@ class Exploration:
 def read_retraining(setting: Setting, is_credit: bool) -> RetrainingSettings:
     setting.only(*RETRAINING_KEYS)
     after, every, early = setting["after"], setting["every"], setting["early_labels"]
-    if is_credit and early:
+    if is_credit and early.flag():
         early.fail("only payments have early labels, as a loan with no label is never good")
     return RetrainingSettings(
         after_us=None if after.is_off else after.duration("1d", least="1m"),
