@@ -18,7 +18,7 @@ from riskstream.models.training.metrics import ScoreCurve
 from riskstream.models.training.train import train_trees
 from riskstream.models.training.training_set import TrainingSet
 
-MEASURED = 130, 160
+MEASURED = 70, 100
 """The days on which the quality that was won back is measured."""
 FIRST_WEEKS = 14
 """A new champion is compared with the frozen model over so many days."""
