@@ -1,7 +1,7 @@
 """The demo's payments flow, run a day at a time in one process.
 
 Windows, decisions, the archive, the controller, retraining and the gate are the product's own. Only
-Kafka, Redis and Triton are left out, which makes a run repeatable and several times as fast.
+Kafka, Redis and Triton are left out, which makes a run faster, and independent of timing.
 """
 
 import asyncio
