@@ -76,6 +76,7 @@ class _ScrubbingFormatter(logging.Formatter):
 console = _ScrubbingConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 Advance = Callable[[float], None]
+_collectors: list[list[str]] = []
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -90,6 +91,18 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     console.print(f"warning: {printable(message)}", style="yellow")
+    for collected in _collectors:
+        collected.append(scrub(message))
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """A list that gets what any thread passes to `warn` meanwhile. Uses may nest, not overlap."""
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()
 
 
 @contextmanager

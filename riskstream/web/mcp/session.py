@@ -1,17 +1,16 @@
 """One key's use of the tools. The key is checked anew at every call."""
 
-import io
 import logging
-import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Mapping
 
 import msgspec
 
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.project.model import Project
-from riskstream.web.keys import ApiKey, Role, key_id_of
+from riskstream.core.runtime.telemetry import collected_warnings
+from riskstream.web.http.context import READERS
+from riskstream.web.keys import ApiKey, key_id_of
 from riskstream.web.mcp.answer import CallError, Gap
 from riskstream.web.mcp.rendering import Json, render_answer, render_error
 from riskstream.web.mcp.sources import Sources
@@ -19,8 +18,6 @@ from riskstream.web.mcp.tools import TOOLS
 
 KEY_VARIABLE = "RISKSTREAM_API_KEY"
 HOW_TO_GET_A_KEY = "make one with: riskstream keys create --role viewer"
-ROLES: tuple[Role, ...] = ("viewer", "analyst", "admin")
-"""Those that can read the same records in the console."""
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +35,7 @@ class Session:
         if not key or not key.matches_secret(self._key):
             problem = f"{KEY_VARIABLE} is not a key of this project, or it has been revoked"
             raise CallError(f"{problem}; {HOW_TO_GET_A_KEY}")
-        if key.role not in ROLES:
+        if key.role not in READERS:
             raise CallError(f"a {key.role}'s key may not read records; {HOW_TO_GET_A_KEY}")
         self._sources.reload()
         if not self._sources.project.console.key_sign_in:
@@ -68,23 +65,8 @@ class Session:
             asked = msgspec.convert(given, tool.arguments)
         except msgspec.ValidationError as error:
             raise InputError(f"the arguments do not fit the tool's schema: {error}") from None
-        with _warnings() as warnings:
+        # Readers skip a damaged file with a warning, which an assistant would never see.
+        with collected_warnings() as warnings:
             answer = tool.run(self._sources, asked)
         answer.gaps += [Gap("Something may be left out.", warning) for warning in warnings]
         return render_answer(answer, self._sources.project.zone)
-
-
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Afterwards, the lines that any thread wrote to standard error meanwhile.
-
-    Readers skip a damaged file with a warning there, which an assistant would never see.
-    """
-    lines: list[str] = []
-    written = io.StringIO()
-    try:
-        with redirect_stderr(written):
-            yield lines
-    finally:
-        sys.stderr.write(written.getvalue())
-        lines += [line for line in written.getvalue().splitlines() if "warning" in line]

@@ -16,11 +16,10 @@ from riskstream.core.times import DAY, HOUR, format_time
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.web.governance.change_log import ChangeLog
 from riskstream.web.governance.edits import ListEdit, RuleEdit
-from riskstream.web.http.context import READERS
 from riskstream.web.keys import KeyStore
 from riskstream.web.mcp.arguments import day_named
 from riskstream.web.mcp.rendering import DATA, MOST_CHARACTERS, as_text
-from riskstream.web.mcp.session import ROLES, Session
+from riskstream.web.mcp.session import Session
 from riskstream.web.mcp.tools import TOOLS
 from tests.audit.business import PROJECT, START_US, History, audit
 from tests.support.payments import CARD
@@ -314,7 +313,6 @@ def test_a_wrong_argument_is_named(assistant, arguments, problem):
 
 
 def test_a_key_opens_only_what_it_would_in_the_console(assistant):
-    assert ROLES == READERS
     _, producers = KeyStore(assistant.project).create("producer", None, 1, 1, "ann")
     forged = f"rsk_{assistant.key.id}_{'a' * 43}"
     for secret, problem in ((producers, "may not read"), (forged, "not a key"), ("x", "not a key")):
