@@ -140,21 +140,28 @@ def _gate(
     assert rollout.champion is not None  # A flow's first version is its champion.
     champion = OfflineDecider(project, flow, ModelRegistry(project, flow).load(rollout.champion))
     last = max(j.model.manifest.training.last_event or "" for j in (champion, challenger))
+    last_us = moment_us(last)
     if source:
-        held_out, traffic = _from_file(project, flow, source, others or {}, moment_us(last))
+        held_out, traffic = _from_file(project, flow, source, others or {}, last_us)
+        _require_labels(held_out, last, source)
     else:
         loader = TrainingDataLoader(project, flow, rollout)
-        logged_data = loader.load(champion)
-        held_out = logged_data.take(logged_data.times_us > moment_us(last)).examples
-        traffic = loader.traffic(moment_us(last))[0].events
-    if min(bad := int(held_out.is_bad.sum()), len(held_out) - bad) < MIN_HELD_OUT:
+        logged = loader.load(champion)
+        _require_labels(logged.labelled_after(last_us).examples, last, "the archive")
+        held_out = logged.held_out(last_us, champion, challenger)
+        traffic = loader.traffic(last_us)[0].events
+    return run_gate(project, flow, champion, challenger, held_out, traffic, triton_if_any(project))
+
+
+def _require_labels(labelled: TrainingSet, last: str, source: str) -> None:
+    if labelled.smaller_class < MIN_HELD_OUT:
+        bad = int(labelled.is_bad.sum())
         after = f" from after {last[:16]}Z, where the models' training ends," if last else ""
         raise InputError(
             f"the gate is waiting for labels: it needs {MIN_HELD_OUT} bad and {MIN_HELD_OUT} good "
-            f"events{after} and {source or 'the archive'} has {bad:,} and {len(held_out) - bad:,}; "
+            f"events{after} and {source} has {bad:,} and {len(labelled) - bad:,}; "
             "name later events with --on FILE, or skip the gate with --force"
         )
-    return run_gate(project, flow, champion, challenger, held_out, traffic, triton_if_any(project))
 
 
 def _from_file(

@@ -52,7 +52,8 @@ def quality_gains(
     whole = [ScoreCurve.of(scores, is_bad, weights) for scores in (old, new)]
     samples = (resampled_curves(s, is_bad, held_out.customers, weights) for s in (old, new))
     pairs = list(zip(*samples, strict=True))
-    bad_customers = len(np.unique(held_out.customers[is_bad]))
+    # A customer whose label is imputed counts by its chance of being bad.
+    bad_customers = round(np.bincount(held_out.customers, weights * is_bad).clip(0, 1).sum())
     gains = []
     for name in ["AUC"] if flow.kind == "credit" else _MEASURES:
         measure = _MEASURES[name]
@@ -70,8 +71,8 @@ def quality_check(
     first, *others = gains
     text = (
         f"{first.measure} is {first.after:.3f} against {rival}'s {first.before:.3f} on "
-        f"{len(held_out):,} later events, and the gain's {100 * (1 - level):g}% lower bound is "
-        f"{first.bound(level):+.3f}"
+        f"{len(set(held_out.events.ids)):,} later events, and the gain's {100 * (1 - level):g}% "
+        f"lower bound is {first.bound(level):+.3f}"
     )
     for gain in others:
         text += (

@@ -17,8 +17,7 @@ from riskstream.core.readers.events import Events
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.training.training_set import TrainingSet
 
-_MAX_ROWS, _MAX_WEIGHT, _BANDS = 20_000, 20, 5
-_LEAST_COUNT = 0.2
+_MAX_ROWS, _MAX_WEIGHT = 20_000, 20
 _BAD, _WEIGHT, _CUSTOMER = "<bad>", "<weight>", "<customer>"
 
 
@@ -51,13 +50,9 @@ def retained_inputs(packed: bytes) -> list[str]:
 
 
 def replace_declines(
-    packed: bytes, decider: OfflineDecider, times_us: Numbers, scores: Numbers, counts: Numbers
+    packed: bytes, decider: OfflineDecider, times_us: Numbers, count: float
 ) -> tuple[TrainingSet, Numbers]:
-    """Retained examples weighted to make up some declines, with times drawn from theirs.
-
-    A decline that scored 0.3 counts as 0.3 of a bad example and 0.7 of a good one, of about its
-    score. The examples' own share of bad ones is far too high, as the model was fitted to them.
-    """
+    """Retained examples weighted to make up `count` declines, with times drawn from theirs."""
     table = pq.read_table(pa.BufferReader(packed))
     columns: dict[str, Column] = {
         name: texts(column.to_pylist()) if column.type == pa.string() else column.to_numpy()
@@ -66,25 +61,8 @@ def replace_declines(
     notes = [columns.pop(name) for name in (_BAD, _WEIGHT, _CUSTOMER)]
     examples = TrainingSet(Events([""] * len(table), columns), *notes)
     threshold = decider.policy.thresholds["decline"]
-    own_scores = decider.scores(examples.events)
-    rows = np.flatnonzero(own_scores >= threshold)
-    examples, own_scores, weights = examples.take(rows), own_scores[rows], np.zeros(len(rows))
-    for side, shares in ((examples.is_bad, scores), (~examples.is_bad, 1 - scores)):
-        if side.any():
-            own = own_scores[side], examples.weights[side]
-            weights[side] = _matched_weights(*own, scores, shares * counts)
+    examples = examples.take(np.flatnonzero(decider.scores(examples.events) >= threshold))
+    weights = np.minimum(examples.weights * count / max(examples.weights.sum(), 1e-9), _MAX_WEIGHT)
     # One time for each customer, so that no burst is split between training and the gate.
     drawn_us = np.random.default_rng(0).choice(times_us, examples.customers.max(initial=0) + 1)
     return replace(examples, weights=weights), drawn_us[examples.customers]
-
-
-def _matched_weights(
-    own_scores: Numbers, own_weights: Numbers, scores: Numbers, counts: Numbers
-) -> Numbers:
-    """The examples' weights, scaled in each band of scores to the declines' count there."""
-    edges = np.unique(np.quantile(own_scores, np.arange(_BANDS) / _BANDS, method="lower"))[1:]
-    own_bands, bands = np.digitize(own_scores, edges), np.digitize(scores, edges)
-    # Never zero, or a band that happens to have no decline would be forgotten for good.
-    wanted = np.maximum(np.bincount(bands, counts, len(edges) + 1), _LEAST_COUNT)
-    factors = wanted / np.bincount(own_bands, own_weights)
-    return np.asarray(np.minimum(own_weights * factors[own_bands], _MAX_WEIGHT))

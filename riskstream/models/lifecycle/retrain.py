@@ -79,11 +79,11 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         logged = loader.load(champion)
         seen_us = moment_us(model.manifest.training.last_event)
         recent_from_us = since_us if np.isfinite(since_us) else seen_us
-        since = logged.take((logged.times_us > recent_from_us) & logged.is_real)
+        since = logged.labelled_after(recent_from_us)
         cut_us = max(_latest_quarter_us(flow, since), seen_us)
-        earlier, held_out = (logged.take((logged.times_us > cut_us) == n) for n in (0, 1))
+        earlier, later = logged.take(logged.times_us <= cut_us), logged.labelled_after(cut_us)
         with registry.journal.change(by) as change:
-            if since.bad < flow.retraining.min_bad or held_out.bad < _MIN_RECENT:
+            if since.bad < flow.retraining.min_bad or later.bad < _MIN_RECENT:
                 summary = waiting_summary(flow, model.manifest, since.bad, recent_from_us)
                 if rollout.has_broken_data:
                     summary += " Events under the open data_quality alert do not count."
@@ -104,7 +104,8 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         )
         # 3. Run the gate, and record its result.
         recent = traffic.events.take(np.flatnonzero(traffic.times_us > cut_us))
-        checks = run_gate(project, flow, champion, challenger, held_out.examples, recent, triton)
+        held_out = logged.held_out(cut_us, champion, challenger)
+        checks = run_gate(project, flow, champion, challenger, held_out, recent, triton)
         name, version = challenger.model.name, challenger.model.manifest.version
         with registry.journal.change(by) as change:
             change.state.is_training = False

@@ -18,6 +18,7 @@ from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.early_labels import YoungEvents, usable_delays, weigh_young_events
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.retained_examples import replace_declines, retained_inputs
+from riskstream.models.lifecycle.unlabelled_declines import UnlabelledDeclines
 from riskstream.models.screening.running_loans import LoanWeights, loan_weights
 from riskstream.models.training.training_set import TrainingSet
 
@@ -30,6 +31,7 @@ class LoggedTrainingData:
     times_us: Numbers
     is_real: Mask
     """False for a retained example that takes the place of declined events."""
+    declines: UnlabelledDeclines
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     label_delays: Sequence[float] = ()
@@ -39,6 +41,18 @@ class LoggedTrainingData:
         rows = np.flatnonzero(chosen)
         examples, times_us = self.examples.take(rows), self.times_us[rows]
         return replace(self, examples=examples, times_us=times_us, is_real=self.is_real[rows])
+
+    def labelled_after(self, after_us: float) -> "LoggedTrainingData":
+        """The real events from after that time."""
+        return self.take((self.times_us > after_us) & self.is_real)
+
+    def held_out(self, after_us: float, *rivals: OfflineDecider) -> TrainingSet:
+        """What the gate compares the rivals on: the later labelled events, and the declines among
+        them.
+        """
+        labelled = self.labelled_after(after_us)
+        declines = self.declines.imputed(after_us, labelled.times_us[-1], *rivals)
+        return TrainingSet.concatenate([labelled.examples, declines], same_customers=True)
 
     @property
     def bad(self) -> int:
@@ -84,21 +98,21 @@ class TrainingDataLoader:
         if flow.lending:
             found = loan_weights(flow, logged.events.columns, states, ~logged.stopped, weights)
         known = np.flatnonzero(found.weights)
-        examples = TrainingSet.of(flow, logged.events.take(known), states[known] == BAD)
-        parts = [(replace(examples, weights=found.weights[known]), logged.times_us[known])]
+        every = TrainingSet.of(flow, logged.events, states == BAD)
+        parts = [(replace(every, weights=found.weights).take(known), logged.times_us[known])]
 
         is_drawn = np.random.default_rng(0).random(len(logged)) < young.shares
         unseen = np.flatnonzero(logged.stopped & (states == UNKNOWN) & ~is_explorable & is_drawn)
         threshold = champion.policy.thresholds.get("decline", np.inf)
         # What only a rule declines, the rule goes on declining, so no model need learn it.
-        scores = champion.scores(logged.events.take(unseen))
-        unseen, scores = unseen[scores >= threshold], scores[scores >= threshold]
+        unseen = unseen[champion.scores(logged.events.take(unseen)) >= threshold]
+        times_us = logged.times_us[unseen]
         if len(unseen) and (packed := self._retained_examples(champion)):
-            declines = logged.times_us[unseen], scores, weights[unseen]
-            parts.append(replace_declines(packed, champion, *declines))
+            parts.append(replace_declines(packed, champion, times_us, weights[unseen].sum()))
+        declines = UnlabelledDeclines(replace(every, weights=weights).take(unseen), times_us)
         notes = [*found.notes, *young.notes]
-        return replace(
-            _joined(parts), notes=notes, warnings=found.warnings, label_delays=young.delay_days
+        return LoggedTrainingData(
+            *_joined(parts), declines, notes, found.warnings, young.delay_days
         )
 
     def _is_sound(self, times_us: Numbers) -> Mask:
@@ -119,8 +133,11 @@ class TrainingDataLoader:
         return packed
 
 
-def _joined(parts: list[tuple[TrainingSet, Numbers]]) -> LoggedTrainingData:
-    """Merges the real events, which come first, with any retained examples, in time order."""
+def _joined(parts: list[tuple[TrainingSet, Numbers]]) -> tuple[TrainingSet, Numbers, Mask]:
+    """Merges the real events, which come first, with any retained examples, in time order.
+
+    Returns them, their times, and which are real.
+    """
     names = parts[-1][0].events.columns.keys()
     sets = [
         replace(part, events=Events(part.events.ids, {n: part.events.columns[n] for n in names}))
@@ -129,4 +146,4 @@ def _joined(parts: list[tuple[TrainingSet, Numbers]]) -> LoggedTrainingData:
     times_us = np.concatenate([times_us for _, times_us in parts])
     order = np.argsort(times_us, kind="stable")
     examples = TrainingSet.concatenate(sets).take(order)
-    return LoggedTrainingData(examples, times_us[order], order < len(sets[0]))
+    return examples, times_us[order], order < len(sets[0])

@@ -58,15 +58,6 @@ def test_unlabelled_declines_and_young_events_are_never_learned_as_good(site):
     assert retained.weights.sum() == pytest.approx(by_score, abs=3)
 
 
-def test_retained_examples_have_as_much_fraud_as_the_declines_scores_imply(site):
-    site.configure(edit=("decline: 0.5", "decline: 0.01"))
-    audits = site.live_through(payments(30, 10))
-    found = logged_data(site)
-    scores = [a.decision.score for a in audits if a.decision.outcome == "decline"]
-    retained = found.take(~found.is_real).examples
-    assert retained.bad_share == pytest.approx(np.mean(scores), abs=0.03)
-
-
 def test_an_explored_payment_weighs_the_inverse_of_its_propensity(site):
     site.configure("exploration: {share: 0.1, max_amount: 1000}")
     audits = site.live_through(payments(30, 40))
