@@ -13,7 +13,7 @@ from riskstream.core.project.model_settings.kinds import DEFAULT_KIND, IMPORTED_
 from riskstream.core.runtime.storage import BusyError
 from riskstream.core.times import format_duration, format_time, parse_moment
 from riskstream.decisions.checks.seen_values import VALUES_FILE, SeenValues
-from riskstream.inference.registry.model import Manifest, Model
+from riskstream.inference.registry.model import PASSED_LOSS, Manifest, Model
 from riskstream.inference.registry.rollout import RolloutChange, RolloutState
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.attachments import attachments, card_writer
@@ -22,6 +22,7 @@ from riskstream.models.lifecycle.gate import failures, run_gate
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.training_data import LoggedTrainingData, TrainingDataLoader
 from riskstream.models.screening.preparation import without_inputs
+from riskstream.models.training.metrics import expected_loss
 from riskstream.models.training.training_set import TrainingSet
 
 _HELD_OUT_SHARE, _MIN_RECENT = 0.25, 5
@@ -93,6 +94,7 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
             change.record("retraining", None, f"Retraining has begun: {cause}.")
         # 2. Train and register the challenger.
         trained = OfflineDecider(project, flow, _train(flow, model, earlier, since_us))
+        trained = OfflineDecider(project, flow, _with_later_loss(trained, later.examples))
         traffic, per_hour = loader.traffic(recent_from_us)
         files = attachments(
             flow, trained, logged.examples, traffic.events, traffic.times_us, per_hour
@@ -169,6 +171,20 @@ def _train(flow: Flow, champion: Model, logged: LoggedTrainingData, since_us: fl
         notes=list(logged.notes),
         warnings=[*logged.warnings, *model.manifest.training.warnings],
     )
+
+
+def _with_later_loss(trained: OfflineDecider, later: TrainingSet) -> Model:
+    """The model, with the loss that is expected of it raised to that on the gate's events.
+
+    Training measures it on the first few labels of a drift. If those flatter it, the model raises
+    an alert as soon as it is the champion, although nothing has changed.
+    """
+    scores, metrics = trained.scores(later.events), trained.model.manifest.metrics
+    weights = later.weights * (scores < trained.policy.thresholds.get("decline", np.inf))
+    if not weights.any():
+        return trained.model
+    loss = max(expected_loss(scores, later.is_bad, weights), metrics.get(PASSED_LOSS, 0))
+    return trained.model.updated(metrics=metrics | {PASSED_LOSS: loss})
 
 
 def _weighted_towards_recent(logged: LoggedTrainingData, since_us: float) -> TrainingSet:

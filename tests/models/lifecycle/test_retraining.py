@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from riskstream.audit.queries import sampler
+from riskstream.drift.reference import load_reference
 from riskstream.models.lifecycle.training_data import TrainingDataLoader
 from riskstream.models.training.hardening.gan import Gan
 from tests.support.shifting_fraud import FLOW, day_us, payments
@@ -39,6 +40,17 @@ def test_a_challenger_is_gated_on_later_events_than_it_was_trained_on(challenged
     assert checks == dict.fromkeys(("quality", "calibration", "decline_rate", "serving"), True)
     last = np.datetime64(shown["manifest"]["training"]["last_event"][:-1], "us").astype(float)
     assert last == pytest.approx(day_us(45.75), abs=0.5 * 86_400e6)
+
+
+def test_a_challenger_expects_its_loss_in_the_gate_if_that_is_higher(retrained_site, site):
+    rows = payments(30, 22, new_fraud=True)
+    unforeseen = [row | {"fraud": 1} if n % 40 == 0 else row for n, row in enumerate(rows[-2400:])]
+    site.live_through(rows[:-2400] + unforeseen)
+    site.run("models", "retrain", FLOW)
+    usual, raised = (
+        load_reference(own.registry, own.registry.load(2)).loss for own in (retrained_site, site)
+    )
+    assert raised > 2 * usual
 
 
 def test_unlabelled_declines_and_young_events_are_never_learned_as_good(site):
