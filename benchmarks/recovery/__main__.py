@@ -18,8 +18,8 @@ from riskstream.models.training.metrics import ScoreCurve
 from riskstream.models.training.train import train_trees
 from riskstream.models.training.training_set import TrainingSet
 
-MEASURED = 70, 100
-"""The days on which the quality that was won back is measured."""
+MEASURED = (70, 100), (130, 160)
+"""The spans of days on which the quality that was won back is measured."""
 FIRST_WEEKS = 14
 """A new champion is compared with the frozen model over so many days."""
 GIVEN_UP = 90
@@ -29,7 +29,7 @@ FORCED_DAYS = 14, 28, 42, 56
 
 def after_a_change(own: Deployment, only_first: bool) -> dict[str, object]:
     """The days until the alert and the first new champion, and the quality that is won back."""
-    while own.day < MEASURED[1]:
+    while own.day < MEASURED[-1][1]:
         days = _days_of(own, "champion")
         _live_a_day(own, may_retrain=not (only_first and days))
         if only_first and own.day >= (days[0] + FIRST_WEEKS if days else GIVEN_UP):
@@ -45,12 +45,16 @@ def after_a_change(own: Deployment, only_first: bool) -> dict[str, object]:
             "loop": _quality(own, first),
         }
     if not only_first:
-        # This model could not exist: it has every label at once, of declined payments too.
-        ideal = train_trees(own.flow, _labelled(own, 0, MEASURED[0]), "the truth")
-        old, loop, best = (_quality(own, MEASURED, model) for model in (frozen, None, ideal))
-        results["in_the_end"] = {"frozen": old, "loop": loop, "ideal": best}
-        results["won_back"] = round((loop - old) / (best - old), 2)
+        results["later"] = [_won_back(own, span, frozen) for span in MEASURED]
     return results
+
+
+def _won_back(own: Deployment, days: tuple[int, int], frozen: Model) -> dict[str, object]:
+    # This model could not exist: it has every label at once, of declined payments too.
+    ideal = train_trees(own.flow, _labelled(own, 0, days[0]), "the truth")
+    old, loop, best = (_quality(own, days, model) for model in (frozen, None, ideal))
+    share = round((loop - old) / (best - old), 2)
+    return {"days": days, "frozen": old, "loop": loop, "ideal": best, "won_back": share}
 
 
 def with_no_change(own: Deployment) -> dict[str, object]:
