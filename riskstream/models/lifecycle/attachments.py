@@ -123,8 +123,12 @@ def attachments(
     traffic: Events,
     times_us: Numbers | None,
     per_hour: Mapping[int, int] | None = None,
+    loss: float | None = None,
 ) -> dict[str, bytes]:
-    """The files to store beside a model. `traffic` is what it should expect, labelled or not."""
+    """The files to store beside a model. `traffic` is what it should expect, labelled or not.
+
+    It should expect that `loss` too, or else its held-out one.
+    """
     files = {RETAINED_FILE: pack_retained_examples(flow, decider, training_set)}
     if "neighbours" in flow.fallback:
         files |= _neighbours(flow, decider.model, training_set)
@@ -139,7 +143,7 @@ def attachments(
             decider.declines(traffic, scores),
             presence_only=entities,
             per_hour=per_hour,
-            loss=decider.model.manifest.metrics.get(PASSED_LOSS),
+            loss=loss or decider.model.manifest.metrics.get(PASSED_LOSS),
         )
     except InputError as error:
         warn(f"this model cannot be watched for drift: {error}")

@@ -22,6 +22,7 @@ from riskstream.inference.servers.memory import estimate_bytes, over_quota
 from riskstream.inference.triton.client import TritonRefusalError
 from riskstream.inference.triton.model_config import Placement
 from riskstream.models.lifecycle.evasion import evasion_checks
+from riskstream.models.lifecycle.gate_events import HeldOut
 from riskstream.models.lifecycle.offline_decider import (
     OfflineDecider,
     decline_bounds,
@@ -40,18 +41,19 @@ def run_gate(
     flow: Flow,
     champion: OfflineDecider,
     challenger: OfflineDecider,
-    held_out: TrainingSet,
+    events: HeldOut,
     traffic: Events,
     triton: str | None,
 ) -> list[Check]:
     """Runs every check.
 
-    Neither model may have been trained on `held_out`. `traffic` is recent, labelled or not.
+    Neither model may have been trained on `events`. `traffic` is recent, labelled or not.
     """
-    scores = challenger.scores(held_out.events)
+    held_out, imputed = events
+    old, scores = champion.scores(held_out.events), challenger.scores(held_out.events)
     current, rate = (float(decider.declines(traffic).mean()) for decider in (champion, challenger))
     return [
-        quality_check(flow, held_out, champion.scores(held_out.events), scores),
+        quality_check(flow, held_out, old, scores, imputed=imputed),
         calibration_check(held_out, scores),
         decline_rate_check(project, flow, champion.model, current, rate),
         *evasion_checks(flow, champion, challenger, held_out),

@@ -13,6 +13,7 @@ from riskstream.inference.explanations.explainer import Explainer
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.gate import MIN_HELD_OUT, failures, run_gate
+from riskstream.models.lifecycle.gate_events import HeldOut
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.lifecycle.retrain import moment_us
 from riskstream.models.lifecycle.training_data import TrainingDataLoader
@@ -142,13 +143,14 @@ def _gate(
     last = max(j.model.manifest.training.last_event or "" for j in (champion, challenger))
     last_us = moment_us(last)
     if source:
-        held_out, traffic = _from_file(project, flow, source, others or {}, last_us)
-        _require_labels(held_out, last, source)
+        labelled, traffic = _from_file(project, flow, source, others or {}, last_us)
+        _require_labels(labelled, last, source)
+        held_out = HeldOut(labelled)
     else:
         loader = TrainingDataLoader(project, flow, rollout)
         logged = loader.load(champion)
         _require_labels(logged.labelled_after(last_us).examples, last, "the archive")
-        held_out = logged.held_out(last_us, champion, challenger)
+        held_out = logged.for_gate.held_out(last_us, champion, challenger)
         traffic = loader.traffic(last_us)[0].events
     return run_gate(project, flow, champion, challenger, held_out, traffic, triton_if_any(project))
 

@@ -41,7 +41,7 @@ class QualityGain(NamedTuple):
 
 
 def quality_gains(
-    flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers
+    flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers, imputed: int = 0
 ) -> list[QualityGain]:
     """Compares scores on the same bootstrap samples of customers. The flow's main measure is first.
 
@@ -52,8 +52,8 @@ def quality_gains(
     whole = [ScoreCurve.of(scores, is_bad, weights) for scores in (old, new)]
     samples = (resampled_curves(s, is_bad, held_out.customers, weights) for s in (old, new))
     pairs = list(zip(*samples, strict=True))
-    # A customer whose label is imputed counts by its chance of being bad.
-    bad_customers = round(np.bincount(held_out.customers, weights * is_bad).clip(0, 1).sum())
+    labelled = slice(len(held_out) - 2 * imputed)
+    bad_customers = len(np.unique(held_out.customers[labelled][is_bad[labelled]]))
     gains = []
     for name in ["AUC"] if flow.kind == "credit" else _MEASURES:
         measure = _MEASURES[name]
@@ -63,16 +63,25 @@ def quality_gains(
 
 
 def quality_check(
-    flow: Flow, held_out: TrainingSet, old: Numbers, new: Numbers, rival: str = "the champion"
+    flow: Flow,
+    held_out: TrainingSet,
+    old: Numbers,
+    new: Numbers,
+    rival: str = "the champion",
+    imputed: int = 0,
 ) -> Check:
-    """Passes if the challenger is surely better by one measure, and no lower by the main one."""
-    gains = quality_gains(flow, held_out, old, new)
+    """Passes if the challenger is surely better by one measure, and no lower by the main one.
+
+    The last rows are those of `imputed` declines, as in `HeldOut`.
+    """
+    gains = quality_gains(flow, held_out, old, new, imputed)
+    declines = f" ({imputed:,} are declines, with imputed labels)" if imputed else ""
     level = _FALSE_PASSES / len(gains)
     first, *others = gains
     text = (
         f"{first.measure} is {first.after:.3f} against {rival}'s {first.before:.3f} on "
-        f"{len(set(held_out.events.ids)):,} later events, and the gain's {100 * (1 - level):g}% "
-        f"lower bound is {first.bound(level):+.3f}"
+        f"{len(held_out) - imputed:,} later events{declines}, and the gain's "
+        f"{100 * (1 - level):g}% lower bound is {first.bound(level):+.3f}"
     )
     for gain in others:
         text += (

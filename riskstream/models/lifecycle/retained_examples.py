@@ -44,15 +44,8 @@ def pack_retained_examples(flow: Flow, decider: OfflineDecider, examples: Traini
     return bytes(buffer.getvalue().to_pybytes())
 
 
-def retained_inputs(packed: bytes) -> list[str]:
-    """The names of the columns of packed examples."""
-    return list(pq.read_schema(pa.BufferReader(packed)).names)
-
-
-def replace_declines(
-    packed: bytes, decider: OfflineDecider, times_us: Numbers, count: float
-) -> tuple[TrainingSet, Numbers]:
-    """Retained examples weighted to make up `count` declines, with times drawn from theirs."""
+def declined_examples(packed: bytes, decider: OfflineDecider) -> TrainingSet:
+    """Those of a model's retained examples that its score declines."""
     table = pq.read_table(pa.BufferReader(packed))
     columns: dict[str, Column] = {
         name: texts(column.to_pylist()) if column.type == pa.string() else column.to_numpy()
@@ -60,9 +53,15 @@ def replace_declines(
     }
     notes = [columns.pop(name) for name in (_BAD, _WEIGHT, _CUSTOMER)]
     examples = TrainingSet(Events([""] * len(table), columns), *notes)
-    threshold = decider.policy.thresholds["decline"]
-    examples = examples.take(np.flatnonzero(decider.scores(examples.events) >= threshold))
+    threshold = decider.policy.thresholds.get("decline", np.inf)
+    return examples.take(np.flatnonzero(decider.scores(examples.events) >= threshold))
+
+
+def replace_declines(
+    examples: TrainingSet, times_us: Numbers, count: float
+) -> tuple[TrainingSet, Numbers]:
+    """Retained examples weighted to make up `count` declines, with times drawn from theirs."""
     weights = np.minimum(examples.weights * count / max(examples.weights.sum(), 1e-9), _MAX_WEIGHT)
-    # One time for each customer, so that no burst is split between training and the gate.
+    # One time for each customer, so that no burst is split between fitting and measuring.
     drawn_us = np.random.default_rng(0).choice(times_us, examples.customers.max(initial=0) + 1)
     return replace(examples, weights=weights), drawn_us[examples.customers]

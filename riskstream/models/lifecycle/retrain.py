@@ -86,6 +86,8 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         with registry.journal.change(by) as change:
             if since.bad < flow.retraining.min_bad or later.bad < _MIN_RECENT:
                 summary = waiting_summary(flow, model.manifest, since.bad, recent_from_us)
+                if since.bad >= flow.retraining.min_bad:
+                    summary += f" That has {later.bad:,}."
                 if rollout.has_broken_data:
                     summary += " Events under the open data_quality alert do not count."
                 change.record("waiting_for_labels", None, summary)
@@ -94,10 +96,10 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
             change.record("retraining", None, f"Retraining has begun: {cause}.")
         # 2. Train and register the challenger.
         trained = OfflineDecider(project, flow, _train(flow, model, earlier, since_us))
-        trained = OfflineDecider(project, flow, _with_later_loss(trained, later.examples))
         traffic, per_hour = loader.traffic(recent_from_us)
+        loss = _loss_to_expect(trained, later.examples)
         files = attachments(
-            flow, trained, logged.examples, traffic.events, traffic.times_us, per_hour
+            flow, trained, logged.examples, traffic.events, traffic.times_us, per_hour, loss
         )
         files[VALUES_FILE] = SeenValues.of(flow, traffic.events).to_bytes()
         card = card_writer(flow, trained, earlier.take(earlier.is_real).examples, files)
@@ -106,7 +108,7 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
         )
         # 3. Run the gate, and record its result.
         recent = traffic.events.take(np.flatnonzero(traffic.times_us > cut_us))
-        held_out = logged.held_out(cut_us, champion, challenger)
+        held_out = logged.for_gate.held_out(cut_us, champion, challenger)
         checks = run_gate(project, flow, champion, challenger, held_out, recent, triton)
         name, version = challenger.model.name, challenger.model.manifest.version
         with registry.journal.change(by) as change:
@@ -173,18 +175,17 @@ def _train(flow: Flow, champion: Model, logged: LoggedTrainingData, since_us: fl
     )
 
 
-def _with_later_loss(trained: OfflineDecider, later: TrainingSet) -> Model:
-    """The model, with the loss that is expected of it raised to that on the gate's events.
+def _loss_to_expect(trained: OfflineDecider, later: TrainingSet) -> float | None:
+    """The model's held-out loss, raised to that on the gate's events, up to threefold.
 
-    Training measures it on the first few labels of a drift. If those flatter it, the model raises
-    an alert as soon as it is the champion, although nothing has changed.
+    The first few labels of a drift may flatter a model, which would then raise an alert as soon as
+    it is the champion. More than threefold is a further change, which should raise one.
     """
-    scores, metrics = trained.scores(later.events), trained.model.manifest.metrics
+    scores, own = trained.scores(later.events), trained.model.manifest.metrics.get(PASSED_LOSS)
     weights = later.weights * (scores < trained.policy.thresholds.get("decline", np.inf))
-    if not weights.any():
-        return trained.model
-    loss = max(expected_loss(scores, later.is_bad, weights), metrics.get(PASSED_LOSS, 0))
-    return trained.model.updated(metrics=metrics | {PASSED_LOSS: loss})
+    if not own or not weights.any():
+        return own
+    return float(np.clip(expected_loss(scores, later.is_bad, weights), own, 3 * own))
 
 
 def _weighted_towards_recent(logged: LoggedTrainingData, since_us: float) -> TrainingSet:

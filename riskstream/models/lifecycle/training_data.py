@@ -11,16 +11,20 @@ from riskstream.core.columns import Mask, Numbers
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.readers.events import Events
 from riskstream.core.readers.labels import BAD, UNKNOWN
-from riskstream.core.runtime.telemetry import note
 from riskstream.inference.registry.model import RETAINED_FILE
 from riskstream.inference.registry.rollout import RolloutState
 from riskstream.inference.registry.store import ModelRegistry
 from riskstream.models.lifecycle.early_labels import YoungEvents, usable_delays, weigh_young_events
+from riskstream.models.lifecycle.gate_events import GateEvents
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
-from riskstream.models.lifecycle.retained_examples import replace_declines, retained_inputs
-from riskstream.models.lifecycle.unlabelled_declines import UnlabelledDeclines
+from riskstream.models.lifecycle.retained_examples import declined_examples, replace_declines
 from riskstream.models.screening.running_loans import LoanWeights, loan_weights
 from riskstream.models.training.training_set import TrainingSet
+
+_NOTHING_RETAINED = (
+    "it has not learned from the events that its predecessor declined, as that has no retained "
+    "examples with all of today's inputs; train on a file that has their labels"
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class LoggedTrainingData:
     times_us: Numbers
     is_real: Mask
     """False for a retained example that takes the place of declined events."""
-    declines: UnlabelledDeclines
+    for_gate: GateEvents
+    """Of the whole period, whatever `take` chose."""
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     label_delays: Sequence[float] = ()
@@ -45,14 +50,6 @@ class LoggedTrainingData:
     def labelled_after(self, after_us: float) -> "LoggedTrainingData":
         """The real events from after that time."""
         return self.take((self.times_us > after_us) & self.is_real)
-
-    def held_out(self, after_us: float, *rivals: OfflineDecider) -> TrainingSet:
-        """What the gate compares the rivals on: the later labelled events, and the declines among
-        them.
-        """
-        labelled = self.labelled_after(after_us)
-        declines = self.declines.imputed(after_us, labelled.times_us[-1], *rivals)
-        return TrainingSet.concatenate([labelled.examples, declines], same_customers=True)
 
     @property
     def bad(self) -> int:
@@ -105,15 +102,25 @@ class TrainingDataLoader:
         unseen = np.flatnonzero(logged.stopped & (states == UNKNOWN) & ~is_explorable & is_drawn)
         threshold = champion.policy.thresholds.get("decline", np.inf)
         # What only a rule declines, the rule goes on declining, so no model need learn it.
-        unseen = unseen[champion.scores(logged.events.take(unseen)) >= threshold]
-        times_us = logged.times_us[unseen]
-        if len(unseen) and (packed := self._retained_examples(champion)):
-            parts.append(replace_declines(packed, champion, times_us, weights[unseen].sum()))
-        declines = UnlabelledDeclines(replace(every, weights=weights).take(unseen), times_us)
+        scores = champion.scores(logged.events.take(unseen))
+        declines, warnings = unseen[scores >= threshold], list(found.warnings)
+        packed = self._registry.attachment(champion.model, RETAINED_FILE)
+        retained = declined_examples(packed, champion) if packed else None
+        if retained and set(flow.model_inputs) <= retained.events.columns.keys():
+            if len(declines):
+                count = weights[declines].sum()
+                parts.append(replace_declines(retained, logged.times_us[declines], count))
+        elif len(declines):
+            warnings.append(_NOTHING_RETAINED)
+
+        # The threshold may have been raised since, which must not hide the declines from the gate.
+        least = min(threshold, champion.model.manifest.thresholds.get("decline", np.inf))
+        rows = np.union1d(known, unseen[scores >= least])
+        has_label = found.weights > 0
+        gated = replace(every, weights=np.where(has_label, found.weights, weights)).take(rows)
+        for_gate = GateEvents(gated, logged.times_us[rows], has_label[rows], retained)
         notes = [*found.notes, *young.notes]
-        return LoggedTrainingData(
-            *_joined(parts), declines, notes, found.warnings, young.delay_days
-        )
+        return LoggedTrainingData(*_joined(parts), for_gate, notes, warnings, young.delay_days)
 
     def _is_sound(self, times_us: Numbers) -> Mask:
         """Which times lie outside every data_quality alert."""
@@ -121,16 +128,6 @@ class TrainingDataLoader:
         for first_us, last_us in self._broken:
             sound &= (times_us < first_us) | (times_us > (np.inf if last_us is None else last_us))
         return sound
-
-    def _retained_examples(self, champion: OfflineDecider) -> bytes | None:
-        """The champion's retained examples, if they have all of the flow's model inputs."""
-        if not (packed := self._registry.attachment(champion.model, RETAINED_FILE)):
-            return None
-        known = retained_inputs(packed)
-        if new := [name for name in self._flow.model_inputs if name not in known]:
-            note(f"nothing stands in for the declined events, as the champion lacks '{new[0]}'")
-            return None
-        return packed
 
 
 def _joined(parts: list[tuple[TrainingSet, Numbers]]) -> tuple[TrainingSet, Numbers, Mask]:

@@ -42,15 +42,14 @@ def test_a_challenger_is_gated_on_later_events_than_it_was_trained_on(challenged
     assert last == pytest.approx(day_us(45.75), abs=0.5 * 86_400e6)
 
 
-def test_a_challenger_expects_its_loss_in_the_gate_if_that_is_higher(retrained_site, site):
+def test_a_challenger_expects_its_loss_in_the_gate_but_no_more_than_threefold(site):
     rows = payments(30, 22, new_fraud=True)
     unforeseen = [row | {"fraud": 1} if n % 40 == 0 else row for n, row in enumerate(rows[-2400:])]
     site.live_through(rows[:-2400] + unforeseen)
     site.run("models", "retrain", FLOW)
-    usual, raised = (
-        load_reference(own.registry, own.registry.load(2)).loss for own in (retrained_site, site)
-    )
-    assert raised > 2 * usual
+    model = site.registry.load(2)
+    own = model.manifest.metrics["passed_log_loss"]
+    assert load_reference(site.registry, model).loss == pytest.approx(3 * own)
 
 
 def test_unlabelled_declines_and_young_events_are_never_learned_as_good(site):
