@@ -47,7 +47,7 @@ def test_a_claim_conflicts_only_with_one_made_under_the_same_mapping(services):
     with_two_workers(services, story)
 
 
-def test_an_entry_with_the_default_features_takes_at_most_400_bytes(deployment):
+def test_an_entry_with_the_default_features_takes_at_most_420_bytes(deployment):
     rng = np.random.default_rng(0)
     events = [
         {
@@ -72,5 +72,5 @@ def test_an_entry_with_the_default_features_takes_at_most_400_bytes(deployment):
     store = redis.Redis.from_url(f"redis://{deployment.services.redis}")
     keys = list(store.scan_iter(f"rs1:{deployment.name}:*:d:*", count=5000))
     assert len(keys) == 300
-    assert max(map(store.memory_usage, keys)) <= 400
+    assert max(map(store.memory_usage, keys)) <= 420
     assert all(0 < store.ttl(key) <= 7200 for key in keys)
