@@ -1,7 +1,7 @@
 """The gate: the checks that a challenger must pass before it sees any traffic.
 
-A challenger is refused if any check fails: quality, calibration, decline rate or serving. Each
-check's text, with its figures, goes into the journal, and `riskstream models show` prints it.
+A challenger is refused if any check fails. Each check's text, with its figures, goes into the
+journal, and `riskstream models show` prints it.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from riskstream.inference.servers.bulk import open_bulk_scorer
 from riskstream.inference.servers.memory import estimate_bytes, over_quota
 from riskstream.inference.triton.client import TritonRefusalError
 from riskstream.inference.triton.model_config import Placement
+from riskstream.models.lifecycle.breaches import breach_checks
 from riskstream.models.lifecycle.evasion import evasion_checks
 from riskstream.models.lifecycle.gate_events import HeldOut
 from riskstream.models.lifecycle.offline_decider import (
@@ -49,11 +50,12 @@ def run_gate(
 
     Neither model may have been trained on `events`. `traffic` is recent, labelled or not.
     """
-    held_out, imputed = events
+    held_out, imputed, breached = events
     old, scores = champion.scores(held_out.events), challenger.scores(held_out.events)
     current, rate = (float(decider.declines(traffic).mean()) for decider in (champion, challenger))
     return [
         quality_check(flow, held_out, old, scores, imputed=imputed),
+        *breach_checks(flow, held_out, old, scores, imputed, breached),
         calibration_check(held_out, scores),
         decline_rate_check(project, flow, champion.model, current, rate),
         *evasion_checks(flow, champion, challenger, held_out),

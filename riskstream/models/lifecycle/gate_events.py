@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from riskstream.core.columns import Mask, Numbers
+from riskstream.models.lifecycle.breaches import RECENT_US, breached_merchants
 from riskstream.models.lifecycle.offline_decider import OfflineDecider
 from riskstream.models.training.training_set import TrainingSet
 
@@ -20,6 +21,8 @@ class HeldOut(NamedTuple):
     examples: TrainingSet
     imputed: int = 0
     """How many declines."""
+    breached: frozenset[str] = frozenset()
+    """The merchants that had a burst of fraud just before these events."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,10 @@ class GateEvents:
         rows = self.examples.take(np.concatenate([labelled, declines, declines]))
         is_bad = np.append(self.examples.is_bad[labelled], np.repeat([True, False], len(declines)))
         shares = np.concatenate([np.ones(len(labelled)), chance, 1 - chance])
-        return HeldOut(replace(rows, is_bad=is_bad, weights=rows.weights * shares), len(declines))
+        examples = replace(rows, is_bad=is_bad, weights=rows.weights * shares)
+        is_recent = (self.times_us > after_us - RECENT_US) & (self.times_us <= after_us)
+        recent = self.examples.take(np.flatnonzero(is_recent & self.has_label))
+        return HeldOut(examples, len(declines), breached_merchants(recent))
 
     def _recall(self, champion: OfflineDecider, challenger: OfflineDecider) -> float:
         """How much of the champion's score the challenger gives to the retained bad examples."""
@@ -60,4 +66,4 @@ class GateEvents:
             return 0
         weights = self.retained.weights * self.retained.is_bad
         old, new = (model.scores(self.retained.events) for model in (champion, challenger))
-        return float(weights @ np.minimum(old, new) / max(weights @ old, 1e-9))
+        return float(weights @ np.minimum(old, new)) / max(float(weights @ old), 1e-9)

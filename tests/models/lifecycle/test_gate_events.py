@@ -83,7 +83,7 @@ def test_turning_declines_off_does_not_hide_the_earlier_ones(site):
 
 def test_a_challenger_that_knows_the_old_fraud_has_nearly_half_the_say(challenged):
     rivals = challenged.judge(1), challenged.judge(2)
-    examples, imputed = logged_data(challenged).for_gate.held_out(day_us(46), *rivals)
+    examples, imputed, _ = logged_data(challenged).for_gate.held_out(day_us(46), *rivals)
     bad, good = (examples.take(np.arange(-n * imputed, (1 - n) * imputed)) for n in (2, 1))
     old, new = (rival.scores(bad.events) for rival in rivals)
     assert bad.weights + good.weights == pytest.approx(np.ones(imputed))
