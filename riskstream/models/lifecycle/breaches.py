@@ -41,7 +41,7 @@ def breach_checks(
 ) -> list[Check]:
     """The test of quality once more, without those merchants.
 
-    There is none if they have most of the bad cards, as that is then the flow's usual fraud.
+    If they have most of the bad cards, that may be the flow's usual fraud, and it only says so.
     """
     if flow.kind != "payments" or not breached:
         return []
@@ -51,9 +51,15 @@ def breach_checks(
     def bad_cards(chosen: Mask) -> int:
         return len(np.unique(held_out.customers[chosen & held_out.is_bad]))
 
-    if is_kept.all() or 2 * bad_cards(labelled & is_kept) < bad_cards(labelled):
+    if is_kept.all():
         return []
+    merchants = f"{len(breached):,} merchant(s) with a high recent share of fraud"
+    if 2 * bad_cards(labelled & is_kept) < bad_cards(labelled):
+        text = (
+            f"not checked, as most bad cards were at {merchants}; if those were breached, the gain "
+            "will end with the breach"
+        )
+        return [Check("breaches", True, text)]
     rest, declines = held_out.take(np.flatnonzero(is_kept)), int(np.sum(is_kept & ~labelled)) // 2
     found = quality_check(flow, rest, old[is_kept], new[is_kept], imputed=declines)
-    text = f"without {len(breached):,} merchant(s) with a recent burst of fraud, {found.text}"
-    return [Check("breaches", found.passed, text)]
+    return [Check("breaches", found.passed, f"without {merchants}, {found.text}")]

@@ -36,21 +36,24 @@ class GateEvents:
     """The champion's retained examples that it declines."""
 
     def held_out(
-        self, after_us: float, champion: OfflineDecider, challenger: OfflineDecider
+        self, after_us: float, champion: OfflineDecider, retrained: OfflineDecider | None = None
     ) -> HeldOut:
         """The labelled events from after that time, and the declines up to the last of them.
 
         By the champion's score alone, its false declines would count as fraud, and against a better
         challenger. The mean of both scores favours neither of two equal models, but would turn the
         fraud that a challenger forgot into the champion's mistakes. So the challenger's score
-        counts for up to half, as far as it shows that it has not forgotten.
+        counts for up to half, as far as it shows that it has not forgotten, and only if it was
+        `retrained` on the retained examples. Another may lack one kind of fraud that is rare there.
         """
         last_us = self.times_us[self.has_label].max(initial=-np.inf)
         is_later = (self.times_us > after_us) & (self.times_us <= last_us)
         labelled, declines = (np.flatnonzero(is_later & (self.has_label == n)) for n in (1, 0))
         events = self.examples.events.take(declines)
-        share = self._recall(champion, challenger) ** 2 / 2
-        chance = (1 - share) * champion.scores(events) + share * challenger.scores(events)
+        chance = champion.scores(events)
+        if retrained:
+            share = self._recall(champion, retrained) ** 2 / 2
+            chance = (1 - share) * chance + share * retrained.scores(events)
         rows = self.examples.take(np.concatenate([labelled, declines, declines]))
         is_bad = np.append(self.examples.is_bad[labelled], np.repeat([True, False], len(declines)))
         shares = np.concatenate([np.ones(len(labelled)), chance, 1 - chance])

@@ -150,7 +150,7 @@ def _gate(
         loader = TrainingDataLoader(project, flow, rollout)
         logged = loader.load(champion)
         _require_labels(logged.labelled_after(last_us).examples, last, "the archive")
-        held_out = logged.for_gate.held_out(last_us, champion, challenger)
+        held_out = logged.for_gate.held_out(last_us, champion)
         traffic = loader.traffic(last_us)[0].events
     return run_gate(project, flow, champion, challenger, held_out, traffic, triton_if_any(project))
 

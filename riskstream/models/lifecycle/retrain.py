@@ -11,6 +11,7 @@ from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.project.model import Flow, Project
 from riskstream.core.project.model_settings.kinds import DEFAULT_KIND, IMPORTED_KINDS
 from riskstream.core.runtime.storage import BusyError
+from riskstream.core.runtime.telemetry import warn
 from riskstream.core.times import format_duration, format_time, parse_moment
 from riskstream.decisions.checks.seen_values import VALUES_FILE, SeenValues
 from riskstream.inference.registry.model import PASSED_LOSS, Manifest, Model
@@ -87,7 +88,7 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
             if since.bad < flow.retraining.min_bad or later.bad < _MIN_RECENT:
                 summary = waiting_summary(flow, model.manifest, since.bad, recent_from_us)
                 if since.bad >= flow.retraining.min_bad:
-                    summary += f" That has {later.bad:,}."
+                    summary += f" The latest quarter has {later.bad:,}."
                 if rollout.has_broken_data:
                     summary += " Events under the open data_quality alert do not count."
                 change.record("waiting_for_labels", None, summary)
@@ -95,6 +96,8 @@ def retrain(project: Project, flow: Flow, triton: str | None, cause: str, by: st
             change.state.is_training = True
             change.record("retraining", None, f"Retraining has begun: {cause}.")
         # 2. Train and register the challenger.
+        for text in logged.warnings:
+            warn(text)
         trained = OfflineDecider(project, flow, _train(flow, model, earlier, since_us))
         traffic, per_hour = loader.traffic(recent_from_us)
         loss = _loss_to_expect(trained, later.examples)

@@ -22,7 +22,7 @@ from riskstream.models.screening.running_loans import LoanWeights, loan_weights
 from riskstream.models.training.training_set import TrainingSet
 
 _NOTHING_RETAINED = (
-    "it has not learned from the events that its predecessor declined, as that has no retained "
+    "this model does not learn from the events that its predecessor declined, as that retained no "
     "examples with all of today's inputs; train on a file that has their labels"
 )
 

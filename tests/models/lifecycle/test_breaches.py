@@ -30,13 +30,14 @@ def trained(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("traffic", "verdict"),
-    [({}, False), ({"new_fraud": True}, True), ({"unseen": 0}, None)],
+    [({}, False), ({"new_fraud": True}, True), ({"unseen": 0}, True)],
     ids=["only a breach", "a new kind of fraud too", "no other fraud"],
 )
 def test_a_gain_must_hold_without_the_breached_merchants(trained, tmp_path, traffic, verdict):
     site = trained.copy(tmp_path / "site")
     site.live_through(at_merchants(30, 40, breached=1, **traffic))
-    site.run("models", "retrain", FLOW)
+    out = site.run("models", "retrain", FLOW).out
+    assert ("not checked, as most bad cards" in out) == ("unseen" in traffic)
     checks = {check.name: check.passed for check in site.registry.journal.events()[-1].checks}
     assert (checks["quality"], checks.get("breaches")) == (True, verdict)
     assert (site.state.challenger is None) == (verdict is False)

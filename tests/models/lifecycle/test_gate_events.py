@@ -48,6 +48,20 @@ def test_a_challenger_that_forgot_the_declined_fraud_is_refused(site, kept_from)
     assert "FAILED  quality" in site.run("models", "promote", FLOW, "2", status=1).out
 
 
+def test_a_version_from_a_file_may_not_lack_a_kind_of_fraud_that_has_become_common(site):
+    def with_kind(rows, every, fraud=1):
+        return [r | {"a": -5, "fraud": fraud} if n % every == 0 else r for n, r in enumerate(rows)]
+
+    def with_new(rows):
+        return [row | {"fraud": 1} if row["b"] > 2.3 and row["a"] > -5 else row for row in rows]
+
+    site.train(with_kind(payments(0, 30), 200))
+    site.run("models", "promote", FLOW, "2", "--force", "--to", "champion")
+    site.train(with_new(with_kind(payments(0, 30), 200, fraud=None)))
+    site.live_through(with_new(with_kind(payments(30, 22), 40)), version=2)
+    assert "FAILED  quality" in site.run("models", "promote", FLOW, "3", status=1).out
+
+
 def loans(first_day, days, by_b, by_arrears):
     random = np.random.default_rng(first_day)
     rows = payments(first_day, days)[::6]
@@ -96,9 +110,10 @@ def test_with_a_new_input_the_challenger_says_what_it_could_not_learn_and_is_ref
     site.configure(edit=WITH_C)
     rows = [row | {"fraud": 1} if row["b"] > 2.2 else row for row in payments(30, 30)]
     site.live_through(with_c(rows))
-    assert "FAILED  quality" in site.run("models", "retrain", FLOW).out
-    shown = site.run("models", "show", FLOW, "2").out
-    assert "it has not learned from the events that its predecessor declined" in shown
+    run, warning = site.run("models", "retrain", FLOW), "does not learn from the events that its"
+    assert "FAILED  quality" in run.out
+    assert warning in run.err
+    assert warning in site.run("models", "show", FLOW, "2").out
 
 
 def test_a_version_with_an_input_that_the_flow_now_excludes_can_be_gated(site):
