@@ -9,7 +9,7 @@ from riskstream.core.readers.label_reports import LabelReport
 from riskstream.models.lifecycle.quality import quality_check
 from riskstream.models.lifecycle.training_data import TrainingDataLoader
 from tests.support.program import write_project
-from tests.support.shifting_fraud import FLOW, Site, day_us, payments
+from tests.support.shifting_fraud import FLOW, PROJECT, Site, day_us, payments
 
 LOANS = f"""
 flows:
@@ -48,18 +48,23 @@ def test_a_challenger_that_forgot_the_declined_fraud_is_refused(site, kept_from)
     assert "FAILED  quality" in site.run("models", "promote", FLOW, "2", status=1).out
 
 
-def test_a_version_from_a_file_may_not_lack_a_kind_of_fraud_that_has_become_common(site):
-    def with_kind(rows, every, fraud=1):
-        return [r | {"a": -5, "fraud": fraud} if n % every == 0 else r for n, r in enumerate(rows)]
+def test_a_version_from_a_file_may_not_lack_a_kind_of_fraud_that_has_become_common(tmp_path):
+    def marked(rows, every, fraud=1, new_from=2.3):
+        for n, row in enumerate(rows):
+            if n % every == 0:
+                row |= {"a": -5 - n % 7 / 10, "fraud": fraud}
+            elif row["b"] > new_from:
+                row["fraud"] = 1
+        return rows
 
-    def with_new(rows):
-        return [row | {"fraud": 1} if row["b"] > 2.3 and row["a"] > -5 else row for row in rows]
-
-    site.train(with_kind(payments(0, 30), 200))
-    site.run("models", "promote", FLOW, "2", "--force", "--to", "champion")
-    site.train(with_new(with_kind(payments(0, 30), 200, fraud=None)))
-    site.live_through(with_new(with_kind(payments(30, 22), 40)), version=2)
-    assert "FAILED  quality" in site.run("models", "promote", FLOW, "3", status=1).out
+    write_project(tmp_path, PROJECT)
+    site = Site(tmp_path)
+    site.train(marked(payments(0, 30), 200, new_from=np.inf))
+    site.train(marked(payments(0, 30), 200, fraud=None))
+    site.live_through(
+        [r | {"a": -5.3} if r["a"] <= -5 else r for r in marked(payments(30, 22), 40)]
+    )
+    assert "FAILED  quality" in site.run("models", "promote", FLOW, "2", status=1).out
 
 
 def loans(first_day, days, by_b, by_arrears):
