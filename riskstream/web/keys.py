@@ -20,6 +20,8 @@ from riskstream.core.times import format_time, now_us
 from riskstream.inference.registry.rollout import pretty_json
 
 Role = Literal["producer", "viewer", "analyst", "admin"]
+READERS: tuple[Role, ...] = ("viewer", "analyst", "admin")
+"""The roles that may read records. A route that changes anything must not have these."""
 DEFAULT_RATE = 5000
 BURST_S = 2
 """By default, a key may send this many seconds' worth of its rate at once."""

@@ -26,9 +26,9 @@ from riskstream.web.governance.entry_edits import (
     plan_entry_edit,
 )
 from riskstream.web.governance.list_views import EntryPage
-from riskstream.web.http.context import ANALYSTS, READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
-from riskstream.web.keys import Role
+from riskstream.web.keys import READERS, Role
 
 _MAX_BYTES = 2 << 20
 Values = Annotated[list[str], Meta(min_length=1, max_length=MAX_VALUES)]

@@ -23,7 +23,7 @@ from riskstream.web.governance.list_views import ListViews
 from riskstream.web.http.authentication import Authenticator
 from riskstream.web.http.problems import RefusedError
 from riskstream.web.http.publisher import AckedPublisher
-from riskstream.web.keys import ApiKey, KeyStore, Role
+from riskstream.web.keys import READERS, ApiKey, KeyStore, Role
 from riskstream.web.reviews.service import ReviewService
 
 T = TypeVar("T")
@@ -31,8 +31,6 @@ P = ParamSpec("P")
 ANYONE: tuple[Role, ...] = ()
 """The roles of a route that needs no key."""
 PRODUCERS: tuple[Role, ...] = ("producer", "admin")
-READERS: tuple[Role, ...] = ("viewer", "analyst", "admin")
-"""The roles that may open the console. A route that changes anything must not have these."""
 ANALYSTS: tuple[Role, ...] = ("analyst", "admin")
 ADMINS: tuple[Role, ...] = ("admin",)
 LABELLERS: tuple[Role, ...] = ("producer", "analyst", "admin")

@@ -9,8 +9,7 @@ import msgspec
 from riskstream.core.errors import InputError, RiskstreamError
 from riskstream.core.project.model import Project
 from riskstream.core.runtime.telemetry import collected_warnings
-from riskstream.web.http.context import READERS
-from riskstream.web.keys import ApiKey, key_id_of
+from riskstream.web.keys import READERS, ApiKey, key_id_of
 from riskstream.web.mcp.answer import CallError, Gap
 from riskstream.web.mcp.rendering import Json, render_answer, render_error
 from riskstream.web.mcp.sources import Sources

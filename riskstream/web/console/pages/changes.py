@@ -13,14 +13,8 @@ from riskstream.web.governance.edits import StaleError, one_line
 from riskstream.web.governance.history import TOPICS, ChangeRecord, history
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptake, Uptakes
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Changes", "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18zM12 7v5l3 2")
 _PER_PAGE = 50

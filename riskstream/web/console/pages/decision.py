@@ -20,8 +20,9 @@ from riskstream.web.console.charts.decision import SCORE_SCALE, score_bands, tim
 from riskstream.web.console.charts.neighbourhood import neighbourhood_chart
 from riskstream.web.console.render import link, page
 from riskstream.web.console.verdict_form import TERM_LABELS, read_terms, typed_in
-from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 from riskstream.web.reviews.blocking import blocks_for
 from riskstream.web.reviews.verdict_requests import MAX_NOTE, override_refusal
 

@@ -11,13 +11,8 @@ from riskstream.core.runtime.pacing import Throttle
 from riskstream.models.lifecycle.status import why_unknown
 from riskstream.web.console.charts.histogram import histogram_chart
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import (
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Drift", "M2 19c5 0 4-13 8-13s3 13 8 13M8 19c4 0 4-9 7-9s3 9 7 9")
 _ALERTS_SHOWN = 12

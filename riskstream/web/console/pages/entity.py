@@ -7,8 +7,9 @@ from riskstream.audit.queries.search import entities_of
 from riskstream.core.privacy import KEYED_HASH
 from riskstream.web.console.charts.decision import timeline_chart
 from riskstream.web.console.render import link, page, redirect
-from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext, valid_text
+from riskstream.web.http.context import RequestContext, Route, ServerContext, valid_text
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 from riskstream.web.reviews.entities import MOST_DECISIONS, entity_view
 
 _MAX_TEXT = 1000

@@ -13,15 +13,9 @@ from riskstream.web.console.charts.intervals import interval_plot
 from riskstream.web.console.render import link, page
 from riskstream.web.governance.edits import StaleError
 from riskstream.web.governance.model_moves import plan_ending
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Experiments", "M9 3h6M10 3v6L4 21h16L14 9V3M7 15h10")
 _EXPERIMENTS_SHOWN = 30

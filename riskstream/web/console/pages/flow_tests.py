@@ -16,13 +16,8 @@ from riskstream.web.governance.card_numbers import without_long_numbers
 from riskstream.web.governance.edits import SavedTest
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.saved_tests import plan_test
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 _FRACTION = re.compile(r"(-?\d{1,7}\.\d{4})\d+")
 

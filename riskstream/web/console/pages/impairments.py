@@ -3,7 +3,8 @@
 from aiohttp import web
 
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 
 def routes(_server: ServerContext) -> list[Route]:

@@ -15,8 +15,9 @@ from riskstream.web.console.render import link, page, redirect
 from riskstream.web.governance.edits import EntryEdit, ListEdit
 from riskstream.web.governance.list_edits import ListMembers, plan_list_edit
 from riskstream.web.governance.project_files import ProjectFiles
-from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MEMBERS_SHOWN = 200
 _TEXT_FIELDS = ("add", "remove", "find")

@@ -14,8 +14,9 @@ from riskstream.web.governance.edits import EntryEdit, StaleError
 from riskstream.web.governance.entry_edits import absent_keys, echoed, look_up, plan_entry_edit
 from riskstream.web.governance.project_files import ProjectFiles
 from riskstream.web.governance.uptake import Uptakes
-from riskstream.web.http.context import READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 
 def routes(_server: ServerContext) -> list[Route]:

@@ -19,15 +19,9 @@ from riskstream.web.console.model_card import card_html
 from riskstream.web.console.render import link, page
 from riskstream.web.governance.edits import ModelMove
 from riskstream.web.governance.model_moves import possible_moves, rollout_of
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Models", "M12 3l8 4.5v9L12 21l-8-4.5v-9zM4 7.5l8 4.5 8-4.5M12 12v9")
 _VERSIONS_SHOWN, _EVENTS_SHOWN = 30, 20

@@ -23,13 +23,8 @@ from riskstream.decisions.monitoring.tallies import (
 from riskstream.models.lifecycle.status import DriftStatus, why_unknown
 from riskstream.web.console.charts import trends
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import (
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Overview", "M3 12h4l3-8 4 16 3-8h4")
 _TIMEOUT_S = 2

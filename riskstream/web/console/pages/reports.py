@@ -20,14 +20,9 @@ from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page
 from riskstream.web.console.report_job import ReportRequest
 from riskstream.web.governance.jobs import JobRunner
-from riskstream.web.http.context import (
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Reports", "M4 20h16M7 16v-5M12 16V5M17 16V9")
 _PERIODS: dict[str, Period] = {name: name for name in get_args(Period)}

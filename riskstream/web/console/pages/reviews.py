@@ -4,14 +4,9 @@ from aiohttp import web
 
 from riskstream.audit.queries import review_queue
 from riskstream.web.console.render import link, page
-from riskstream.web.http.context import (
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Reviews", "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5")
 _SHOWN = 100

@@ -17,15 +17,9 @@ from riskstream.web.governance.edits import RuleEdit, RuleText
 from riskstream.web.governance.project_files import ProjectFiles, is_writable
 from riskstream.web.governance.rule_edits import TRIAL, Action, plan_rule_edit, rules_of, trial_of
 from riskstream.web.governance.rule_hits import RuleStats, recent_hits
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _ICON = "M4 7h9m4 0h3M4 17h3m4 0h9M13 4.5v5h4v-5zM7 14.5v5h4v-5z"
 _MENU = MenuEntry("Rules", _ICON, also_under=(link("lists"), link("tables"), link("tests")))

@@ -23,15 +23,9 @@ from riskstream.core.records import OUTCOMES, DeadLetter
 from riskstream.core.times import parse_moment
 from riskstream.web.console.date_range import DateRange
 from riskstream.web.console.render import link, page, redirect
-from riskstream.web.http.context import (
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-    valid_text,
-)
+from riskstream.web.http.context import MenuEntry, RequestContext, Route, ServerContext, valid_text
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 from riskstream.web.reviews.dead_letters import dead_letters_of
 
 _MENU = MenuEntry(

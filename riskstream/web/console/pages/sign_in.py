@@ -13,8 +13,9 @@ from riskstream.web.console.render import (
 )
 from riskstream.web.console.session_cookie import own_page, signed_in
 from riskstream.web.http.authentication import SESSION_S
-from riskstream.web.http.context import ANYONE, READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANYONE, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _TYPES = {".css": "text/css", ".js": "text/javascript"}
 

@@ -20,8 +20,9 @@ from riskstream.web.governance.table_edits import (
     table_text,
     typed_rows,
 )
-from riskstream.web.http.context import ANALYSTS, READERS, RequestContext, Route, ServerContext
+from riskstream.web.http.context import ANALYSTS, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 
 def routes(_server: ServerContext) -> list[Route]:

@@ -16,14 +16,8 @@ from riskstream.web.console.render import link, page
 from riskstream.web.governance import tuning_job
 from riskstream.web.governance.project_files import ProjectFiles, is_writable
 from riskstream.web.governance.tuning_job import SuggestionsRequest, ThresholdsRequest
-from riskstream.web.http.context import (
-    ANALYSTS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ANALYSTS, MenuEntry, RequestContext, Route, ServerContext
+from riskstream.web.keys import READERS
 
 _ICON = "M12 20a8 8 0 1 0 0-16 8 8 0 0 0 0 16zm0-4.5a3.5 3.5 0 1 0 0-7 3.5 3.5 0 0 0 0 7z"
 _MENU = MenuEntry("Tuning", _ICON)

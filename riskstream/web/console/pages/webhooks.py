@@ -10,15 +10,9 @@ from riskstream.agents.webhooks.store import OutboxStore
 from riskstream.core.errors import InputError
 from riskstream.core.times import now_us
 from riskstream.web.console.render import link, page, redirect
-from riskstream.web.http.context import (
-    ADMINS,
-    READERS,
-    MenuEntry,
-    RequestContext,
-    Route,
-    ServerContext,
-)
+from riskstream.web.http.context import ADMINS, MenuEntry, RequestContext, Route, ServerContext
 from riskstream.web.http.problems import RefusedError
+from riskstream.web.keys import READERS
 
 _MENU = MenuEntry("Webhooks", "M21 3 10 14M21 3l-7 18-4-7-7-4z")
 _STATES: tuple[DeliveryState, ...] = get_args(DeliveryState)
