@@ -127,7 +127,7 @@ def attachments(
 ) -> dict[str, bytes]:
     """The files to store beside a model. `traffic` is what it should expect, labelled or not.
 
-    It should expect that `loss` too, or else its held-out one.
+    `loss` is the drift monitor's baseline. By default it is the model's held-out loss.
     """
     files = {RETAINED_FILE: pack_retained_examples(flow, decider, training_set)}
     if "neighbours" in flow.fallback:

@@ -1,4 +1,4 @@
-"""The gate's check that a challenger is better elsewhere than at merchants it learned by heart.
+"""The gate's check that a challenger's gain holds without the merchants that may be breached.
 
 A breached merchant has weeks of fraud. A challenger that was trained on the start of that beats the
 champion on the rest, and goes on declining there once it is over.
@@ -39,7 +39,7 @@ def breach_checks(
     imputed: int,
     breached: frozenset[str],
 ) -> list[Check]:
-    """The test of quality once more, without those merchants.
+    """The gate's test of quality, without the events at the `breached` merchants.
 
     If they have most of the bad cards, that may be the flow's usual fraud, and it only says so.
     """

@@ -52,7 +52,7 @@ class GateEvents:
         events = self.examples.events.take(declines)
         chance = champion.scores(events)
         if retrained:
-            share = self._recall(champion, retrained) ** 2 / 2
+            share = self._agreement_on_retained(champion, retrained) ** 2 / 2
             chance = (1 - share) * chance + share * retrained.scores(events)
         rows = self.examples.take(np.concatenate([labelled, declines, declines]))
         is_bad = np.append(self.examples.is_bad[labelled], np.repeat([True, False], len(declines)))
@@ -62,7 +62,7 @@ class GateEvents:
         recent = self.examples.take(np.flatnonzero(is_recent & self.has_label))
         return HeldOut(examples, len(declines), breached_merchants(recent))
 
-    def _recall(self, champion: OfflineDecider, challenger: OfflineDecider) -> float:
+    def _agreement_on_retained(self, champion: OfflineDecider, challenger: OfflineDecider) -> float:
         """How much of the champion's score the challenger gives to the retained bad examples."""
         needed = {item.name for item in challenger.model.manifest.inputs}
         if not self.retained or not needed <= self.retained.events.columns.keys():
